@@ -1,0 +1,1 @@
+"""MatrixNets for MMDetection."""
