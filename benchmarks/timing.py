@@ -59,6 +59,11 @@ def speedup(peer: float | None, ours: float | None) -> str:
     return NOT_MEASURED if peer is None or ours is None else f"{peer / ours:,.1f}x"
 
 
+def versus(peer: float | None, ours: float | None) -> list[str]:
+    """Returns the table cells for a peer's time, ours, and the speed-up."""
+    return [milliseconds(peer), milliseconds(ours), speedup(peer, ours)]
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints a Markdown table under a heading, each row as soon as ``rows`` yields it."""
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)

@@ -120,9 +120,94 @@ std::tuple<Tensor, Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores,
   return {dets, keep, counts};
 }
 
+// Calls `run` with a value of the C++ type for `dtype`.
+template <typename Run>
+void dispatch(ScalarType dtype, Run run) {
+  switch (dtype) {
+    case ScalarType::Float:
+      return run(float{});
+    case ScalarType::Double:
+      return run(double{});
+    case ScalarType::Half:
+      return run(Half{});
+    case ScalarType::BFloat16:
+      return run(BFloat16{});
+    default:
+      STD_TORCH_CHECK(false, "features must be floating point");
+  }
+}
+
+Maps describe(const Tensor& tensor) {
+  const auto sizes = tensor.sizes(), steps = tensor.strides();
+  STD_TORCH_CHECK(sizes[2] < (1 << 22) && sizes[3] < (1 << 22) && sizes[2] * sizes[3] < (1 << 30),
+                  "a map must have fewer than 2^22 cells a side and 2^30 in all");
+  return {tensor.data_ptr(), steps[0], steps[1], steps[2], steps[3], int(sizes[2]), int(sizes[3])};
+}
+
+enum class Pass { kForward, kBackward, kDeterministicBackward };
+
+// `strides` is (y, x) for each of `maps` in turn.
+void roi_align(Pass pass, const std::vector<Tensor>& maps, const Tensor& pooled, Tensor rois,
+               Tensor layers, const std::vector<double>& strides, int64_t sampling_ratio,
+               bool aligned) {
+  STD_TORCH_CHECK(!maps.empty() && maps.size() <= kMaxLayers, "features must be 1 to ", kMaxLayers,
+                  " maps");
+  STD_TORCH_CHECK(strides.size() == 2 * maps.size(), "strides must have a pair for each map");
+  STD_TORCH_CHECK(sampling_ratio >= 0 && sampling_ratio <= 1024,
+                  "sampling_ratio must be from 0 to 1024");
+  STD_TORCH_CHECK(pooled.dim() == 4, "the pooled tensor has the wrong shape");
+  const int64_t count = pooled.size(0), channels = pooled.size(1);
+  const ScalarType dtype = pooled.scalar_type();
+  const ScalarType exact = dtype == ScalarType::Double ? dtype : ScalarType::Float;
+  check(rois, "rois", {count, 5}, exact, pooled);
+  check(layers, "layers", {count}, ScalarType::Long, pooled);
+  check(pooled, "the pooled tensor", {count, channels, pooled.size(2), pooled.size(3)}, dtype, rois);
+  for (const Tensor& map : maps) {
+    STD_TORCH_CHECK(map.dim() == 4, "features has the wrong shape");
+    check(map, "features", {maps[0].size(0), channels, map.size(2), map.size(3)},
+          kOnGpu && pass != Pass::kForward ? exact : dtype, rois);
+  }
+  STD_TORCH_CHECK(count == 0 || maps[0].size(0) > 0, "rois refer to an empty batch");
+  rois = dense(rois), layers = dense(layers);
+
+  const DeviceScope scope(rois);
+  dispatch(dtype, [&](auto zero) {
+    using S = decltype(zero);
+    RoiArgs<Exact<S>> args{};
+    args.count = count, args.images = maps[0].size(0), args.channels = channels;
+    args.sampling_ratio = int(sampling_ratio);
+    args.aligned = aligned;
+    args.layer_count = int(maps.size());
+    args.rois = data<Exact<S>>(rois);
+    args.layer_of = data<int64_t>(layers);
+    args.pooled = describe(pooled);
+    STD_TORCH_CHECK(args.pooled.height > 0 && args.pooled.width > 0, "output_size must be positive");
+    for (size_t i = 0; i < maps.size(); ++i) {
+      args.layers[i] = {describe(maps[i]), strides[2 * i], strides[2 * i + 1]};
+    }
+    if (pass == Pass::kForward) return RoiAlignKernels<S>::forward(args, scope.stream);
+    RoiAlignKernels<S>::backward(args, pass == Pass::kDeterministicBackward, scope.stream);
+  });
+}
+
+void roi_align_forward(std::vector<Tensor> features, Tensor rois, Tensor layers,
+                       std::vector<double> strides, int64_t sampling_ratio, bool aligned,
+                       Tensor output) {
+  roi_align(Pass::kForward, features, output, rois, layers, strides, sampling_ratio, aligned);
+}
+
+void roi_align_backward(Tensor grad_output, Tensor rois, Tensor layers, std::vector<double> strides,
+                        int64_t sampling_ratio, bool aligned, bool deterministic,
+                        std::vector<Tensor> grads) {
+  roi_align(deterministic ? Pass::kDeterministicBackward : Pass::kBackward, grads, grad_output,
+            rois, layers, strides, sampling_ratio, aligned);
+}
+
 template <typename Library>
 void register_kernels(Library& m) {
   m.impl("soft_nms", TORCH_BOX(&soft_nms));
+  m.impl("roi_align_forward_into", TORCH_BOX(&roi_align_forward));
+  m.impl("roi_align_backward_into", TORCH_BOX(&roi_align_backward));
 }
 
 }  // namespace
@@ -135,6 +220,12 @@ STABLE_TORCH_LIBRARY(matrixnets, m) {
       "soft_nms(Tensor boxes, Tensor scores, Tensor? labels, Tensor? merge_weights, int method, "
       "float iou_threshold, float sigma, float min_score, int max_num, int offset, "
       "float merge_exponent) -> (Tensor, Tensor, Tensor)");
+  m.def(
+      "roi_align_forward_into(Tensor[] features, Tensor rois, Tensor layers, float[] strides, "
+      "int sampling_ratio, bool aligned, Tensor(a!) output) -> ()");
+  m.def(
+      "roi_align_backward_into(Tensor grad_output, Tensor rois, Tensor layers, float[] strides, "
+      "int sampling_ratio, bool aligned, bool deterministic, Tensor(a!)[] grads) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(matrixnets, CPU, m) { register_kernels(m); }

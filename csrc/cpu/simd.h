@@ -92,6 +92,48 @@ MATRIXNETS_INLINE V reduce(V v, Op op) {
   }
 }
 
+// The even or odd lanes of a, then of b.
+template <int odd, typename V>
+MATRIXNETS_INLINE V alternate(V a, V b) {
+  if constexpr (sizeof a / sizeof a[0] == 4) {
+    return V{a[odd], a[2 + odd], b[odd], b[2 + odd]};
+  } else {
+    return V{a[odd], b[odd]};
+  }
+}
+
+// Transposes a square of as many vectors as each has lanes.
+template <typename V, int lanes>
+MATRIXNETS_INLINE void transpose(V (&rows)[lanes]) {
+#ifdef __AVX2__
+  if constexpr (lanes == 8) {
+    // Each pass is the 4 x 4 step below within both halves. The halves are then exchanged.
+    V t[8];
+    for (int i = 0; i < 8; i += 4) {
+      const V* r = rows + i;
+      const V a = _mm256_shuffle_ps(r[0], r[1], 0x88), b = _mm256_shuffle_ps(r[2], r[3], 0x88);
+      const V c = _mm256_shuffle_ps(r[0], r[1], 0xdd), d = _mm256_shuffle_ps(r[2], r[3], 0xdd);
+      t[i] = _mm256_shuffle_ps(a, b, 0x88), t[i + 1] = _mm256_shuffle_ps(c, d, 0x88);
+      t[i + 2] = _mm256_shuffle_ps(a, b, 0xdd), t[i + 3] = _mm256_shuffle_ps(c, d, 0xdd);
+    }
+    for (int i = 0; i < 4; ++i) {
+      rows[i] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x20);
+      rows[i + 4] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x31);
+    }
+  }
+#endif
+  if constexpr (lanes < 8) {
+    for (int pass = 1; pass < lanes; pass *= 2) {
+      V t[lanes];
+      for (int i = 0; i < lanes / 2; ++i) {
+        t[i] = alternate<0>(rows[2 * i], rows[2 * i + 1]);
+        t[i + lanes / 2] = alternate<1>(rows[2 * i], rows[2 * i + 1]);
+      }
+      for (int i = 0; i < lanes; ++i) rows[i] = t[i];
+    }
+  }
+}
+
 // e^x for x <= 0, to within two units in the last place, and 0 below e^-87.
 MATRIXNETS_INLINE Vec<float> exp_negative(Vec<float> x) {
   using V = Vec<float>;

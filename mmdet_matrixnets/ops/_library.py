@@ -78,7 +78,7 @@ def through_cpu(name: str, *args: Any) -> Any:
 
 
 # The dispatcher turns to this key for any device that has no kernel of its own.
-for _name in ("soft_nms",):
+for _name in ("soft_nms", "roi_align_forward_into", "roi_align_backward_into"):
     torch.library.impl(
         f"matrixnets::{_name}", "CompositeExplicitAutograd", functools.partial(through_cpu, _name)
     )

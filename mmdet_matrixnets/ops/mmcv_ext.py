@@ -10,12 +10,20 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ._checks import exact_dtype
+from ._checks import as_constant, exact_dtype
 from .nms import METHODS, soft_nms
+from .roi_align import check_indices, fill_gradients, gradient_dtype
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     """Returns the indices of the boxes that ordinary NMS keeps, best first."""
+    if boxes.is_cuda and offset == 0:
+        # mmcv does not say how many it wants, and the CUDA kernel takes a round for each of
+        # what may be thousands. torchvision's compares all pairs at once, as mmcv's own does.
+        from torchvision.ops import nms as pairwise_nms
+
+        dtype = exact_dtype(boxes.dtype, scores.dtype)
+        return pairwise_nms(boxes.to(dtype), scores.to(dtype), iou_threshold)
     return soft_nms(
         boxes,
         scores,
@@ -31,6 +39,42 @@ def softnms(boxes: Tensor, scores: Tensor, dets: Tensor, method: int, **options:
     kept, keep = soft_nms(boxes, scores, method=METHODS[method], **options)
     dets[: len(kept)] = kept
     return keep
+
+
+def _one_layer(
+    maps: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    sampling_ratio: int,
+    pool_mode: int,
+    aligned: bool,
+    **output_size: int,
+) -> tuple[Tensor, Tensor, list[float], int, bool]:
+    """Restates mmcv's RoIAlign options as the kernels take them."""
+    if pool_mode != 1:
+        _refuse("RoIAlign with pool_mode='max'")
+    rois = as_constant(rois, exact_dtype(maps.dtype))
+    layers = rois.new_zeros(len(rois), dtype=torch.int64)
+    # Like mmcv's own op, this one does not wait for a GPU.
+    if rois.is_cpu:
+        check_indices(rois, layers, len(maps), 1)
+    return rois, layers, [1 / spatial_scale] * 2, max(sampling_ratio, 0), aligned
+
+
+def roi_align_forward(
+    maps: Tensor, rois: Tensor, output: Tensor, argmax_y: Tensor, argmax_x: Tensor, **options: Any
+) -> None:
+    """Fills ``output``, (R, C, height, width), from ``maps``, (N, C, H, W)."""
+    torch.ops.matrixnets.roi_align_forward_into([maps], *_one_layer(maps, rois, **options), output)
+
+
+def roi_align_backward(
+    grad: Tensor, rois: Tensor, argmax_y: Tensor, argmax_x: Tensor, result: Tensor, **options: Any
+) -> None:
+    """Fills ``result``, (N, C, H, W) and zero on entry, with the gradient of the maps."""
+    sums = result.to(gradient_dtype(grad))
+    fill_gradients(grad, *_one_layer(result, rois, **options), [sums])
+    result.copy_(sums)
 
 
 def _focal_terms(
@@ -81,6 +125,8 @@ def _refuse(what: str) -> NoReturn:
 _OPS: dict[str, Callable[..., Any]] = {
     "nms": nms,
     "softnms": softnms,
+    "roi_align_forward": roi_align_forward,
+    "roi_align_backward": roi_align_backward,
     "sigmoid_focal_loss_forward": sigmoid_focal_loss_forward,
     "sigmoid_focal_loss_backward": sigmoid_focal_loss_backward,
     "get_compiler_version": _not_compiled,

@@ -52,3 +52,33 @@ def soft_nms(
         scores = scores * factor
         alive &= factor > 0 if method == "hard" else scores >= min_score
     return torch.stack(dets) if dets else boxes.new_zeros(0, 5), torch.tensor(keep).long()
+
+
+def _axis_weights(start, stop, bins, cells, sampling_ratio):
+    """(bins, cells): the mean over each bin's samples of their linear interpolation weights."""
+    size = (stop - start) / bins
+    samples = sampling_ratio or math.ceil(size)
+    weights = torch.zeros(bins, cells, dtype=torch.float64)
+    for index in range(bins):
+        for sample in range(samples):
+            position = start + index * size + (sample + 0.5) * size / samples
+            if -1 <= position <= cells:
+                distance = torch.arange(cells, dtype=torch.float64) - min(
+                    max(position, 0), cells - 1
+                )
+                weights[index] += (1 - distance.abs()).clamp(min=0) / samples
+    return weights
+
+
+def matrix_roi_align(features, rois, layers, strides, output_size, sampling_ratio=0):
+    """One RoI at a time, in float64, with gradients by autograd."""
+    outputs = [
+        sum(f[:0].sum() for f in features).double().expand(0, features[0].size(1), *output_size)
+    ]
+    for (image, x1, y1, x2, y2), layer in zip(rois.tolist(), layers.tolist(), strict=True):
+        feature, (sy, sx) = features[layer][int(image)].double(), strides[layer]
+        height, width = feature.shape[1:]
+        rows = _axis_weights(y1 / sy - 0.5, y2 / sy - 0.5, output_size[0], height, sampling_ratio)
+        columns = _axis_weights(x1 / sx - 0.5, x2 / sx - 0.5, output_size[1], width, sampling_ratio)
+        outputs.append((rows @ feature @ columns.T)[None])
+    return torch.cat(outputs)
