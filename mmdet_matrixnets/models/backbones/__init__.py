@@ -1,0 +1,3 @@
+from .prenorm_resnet import PreNormResNet
+
+__all__ = ["PreNormResNet"]

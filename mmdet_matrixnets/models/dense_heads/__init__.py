@@ -1,0 +1,3 @@
+from .xcorner_head import XCornerHead
+
+__all__ = ["XCornerHead"]

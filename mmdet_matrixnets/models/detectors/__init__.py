@@ -1,0 +1,3 @@
+from .matrix_detector import MatrixDetector
+
+__all__ = ["MatrixDetector"]

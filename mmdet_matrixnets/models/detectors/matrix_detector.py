@@ -1,0 +1,67 @@
+"""A one-stage detector on a matrix."""
+
+from typing import Any
+
+import torch
+from mmdet.models.detectors import SingleStageDetector
+from mmdet.registry import MODELS
+from mmdet.structures import SampleList
+from mmdet.utils import ConfigType
+from mmengine.config import ConfigDict
+from torch import Tensor
+
+from ...matrix import MatrixLayout
+
+
+@MODELS.register_module()
+class MatrixDetector(SingleStageDetector):
+    """Give one layout to the neck and the head, and run in channels-last memory format.
+
+    With ``test_cfg.flip``, the candidates of each image and of its mirror are suppressed together.
+    ``test_cfg.nms=None`` leaves nothing to merge the two, and so returns the image's own.
+
+    Args:
+        layout: The arguments of :class:`~mmdet_matrixnets.matrix.MatrixLayout`.
+        kwargs: The other arguments of ``SingleStageDetector``.
+    """
+
+    def __init__(
+        self, layout: ConfigType, neck: ConfigType, bbox_head: ConfigType, **kwargs: Any
+    ) -> None:
+        self.layout = MatrixLayout.build(layout)
+        super().__init__(
+            neck=ConfigDict(neck, layout=self.layout),
+            bbox_head=ConfigDict(bbox_head, layout=self.layout),
+            **kwargs,
+        )
+        self.memory_format = torch.channels_last
+        self.to(memory_format=self.memory_format)
+
+    def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
+        maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))
+        self._check_strides(batch_inputs.shape[-2:], maps[0].shape[-2:])
+        return maps
+
+    def predict(
+        self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
+    ) -> SampleList:
+        cfg = self.test_cfg or {}
+        if not cfg.get("flip") or cfg.get("nms", {}) is None:
+            return super().predict(batch_inputs, batch_data_samples, rescale)
+        maps = self.extract_feat(torch.cat([batch_inputs, batch_inputs.flip(-1)]))
+        candidates = self.bbox_head.candidates(maps)
+        candidates = candidates.unmirror(len(batch_inputs), batch_inputs.shape[-1])
+        metas = [sample.metainfo for sample in batch_data_samples]
+        results = self.bbox_head.finish(candidates, metas, rescale)
+        return self.add_pred_to_datasample(batch_data_samples, results)
+
+    def _check_strides(self, input_shape: torch.Size, map_shape: torch.Size) -> None:
+        """Refuse a pyramid that starts at another stride: it would train, and find nothing."""
+        strides = self.layout.strides[0]
+        axes = zip(input_shape, strides, map_shape, strict=True)
+        if any(abs(int(side) / stride - int(cells)) > 1 for side, stride, cells in axes):
+            raise ValueError(
+                f"the layout's first layer has strides {strides}, but the neck made a map of "
+                f"{tuple(map_shape)} from an input of {tuple(input_shape)}; make "
+                "layout.base_stride the stride of the pyramid's first level"
+            )

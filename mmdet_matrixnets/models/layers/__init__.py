@@ -1,0 +1,5 @@
+from .cell_grid import CellGrid, flatten_cells
+from .shared_conv import CellNorm, SharedConv
+from .tower import Tower, read_towers
+
+__all__ = ["CellGrid", "CellNorm", "SharedConv", "Tower", "flatten_cells", "read_towers"]

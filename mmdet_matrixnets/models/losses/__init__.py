@@ -1,0 +1,3 @@
+from .logit_gaussian_focal_loss import LogitGaussianFocalLoss
+
+__all__ = ["LogitGaussianFocalLoss"]

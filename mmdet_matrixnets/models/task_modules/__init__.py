@@ -1,0 +1,1 @@
+"""Targets and decoding: functions of tensors, with no parameters."""

@@ -1,0 +1,103 @@
+"""From corner heatmaps to pairs of corners."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...matrix import MatrixLayout
+from ..layers import CellGrid
+
+# An offset moves a corner by at most a cell, so the size of a pair changes by at most two.
+_OFFSET_SLACK = 2
+
+
+class Peaks(NamedTuple):
+    """N local maxima of a batch of heatmaps. ``point`` is (N, 2), the others (N,)."""
+
+    image: Tensor
+    layer: Tensor
+    point: Tensor
+    label: Tensor
+    score: Tensor
+
+    def take(self, index: Tensor) -> "Peaks":
+        return Peaks(*(field[index] for field in self))
+
+
+def find_peaks(logits: Sequence[Tensor], grid: CellGrid, per_layer: int) -> Peaks:
+    """Return the best 3 x 3 maxima of each image and layer, over all classes.
+
+    Args:
+        logits: One (B, K, H, W) heatmap per layer.
+        per_layer: How many to keep at most.
+    """
+    num_classes = logits[0].shape[1]
+    values, places = [], []
+    for start, x in zip(grid.starts, logits, strict=True):
+        x = x.float()
+        x = x.where(x == F.max_pool2d(x, 3, stride=1, padding=1), -torch.inf)
+        x = x.permute(0, 2, 3, 1).flatten(1)
+        best = x.topk(min(per_layer, x.shape[1]))
+        values.append(best.values)
+        places.append(best.indices + start * num_classes)
+    value = torch.cat(values, 1)
+    image, column = (value > -torch.inf).nonzero(as_tuple=True)
+    place = torch.cat(places, 1)[image, column]
+    cell, label = place // num_classes, place % num_classes
+    return Peaks(image, grid.layer[cell], grid.point[cell], label, value[image, column].sigmoid())
+
+
+def possible_pairs(
+    top_left: Peaks,
+    bottom_right: Peaks,
+    grid: CellGrid,
+    layout: MatrixLayout,
+    num_classes: int,
+    score_thr: float,
+) -> tuple[Tensor, Tensor]:
+    """Return the indices of the pairs that may be a box, whatever the regression towers say.
+
+    They share image, layer and class, score above ``score_thr`` on average, and lie at a distance
+    that their layer can take. No other corner needs regressing.
+    """
+    first, second = _join(
+        *(
+            (p.image * len(layout) + p.layer) * num_classes + p.label
+            for p in (top_left, bottom_right)
+        )
+    )
+    bounds = layout.size_bounds.to(grid.scales).flip(-1) / grid.scales[:, None]
+    low, high = bounds[top_left.layer[first]].unbind(1)
+    span = bottom_right.point[second] - top_left.point[first]
+    possible = ((span + _OFFSET_SLACK >= low) & (span - _OFFSET_SLACK <= high)).all(-1)
+    possible &= top_left.score[first] + bottom_right.score[second] > 2 * score_thr
+    return first[possible], second[possible]
+
+
+def centers_agree(
+    size: Tensor, half_a: Tensor, half_b: Tensor, size_tolerance: float, center_tolerance: float
+) -> Tensor:
+    """Say which pairs of corners point at one centre.
+
+    Args:
+        size: (N, 2) the distance between the corners, in cells.
+        half_a: (N, 2) the distance to the centre that the top-left corner predicts, in cells.
+        half_b: The same from the bottom-right corner.
+        size_tolerance: How far, as a share of ``size``, the sum of the two may be from it.
+        center_tolerance: How far the two may be from each other, in cells over both axes.
+    """
+    spans = (size > 0) & ((half_a + half_b - size).abs() <= size_tolerance * size)
+    return spans.all(-1) & ((half_a - half_b).abs().sum(-1) <= center_tolerance)
+
+
+def _join(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Return all ``(i, j)`` with ``left[i] == right[j]``, without comparing every pair."""
+    keys, order = right.sort(stable=True)
+    begin = torch.searchsorted(keys, left)
+    counts = torch.searchsorted(keys, left, right=True) - begin
+    first = torch.repeat_interleave(counts)
+    shift = begin - (counts.cumsum(0) - counts)
+    return first, order[torch.arange(len(first), device=first.device) + shift[first]]

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+    np.random.seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that MATRIXNETS_TEST_DATA names."""
+    if not os.environ.get("MATRIXNETS_TEST_DATA"):
+        pytest.skip("MATRIXNETS_TEST_DATA is not set")
+    return Path(os.environ["MATRIXNETS_TEST_DATA"]).resolve()
