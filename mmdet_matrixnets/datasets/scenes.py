@@ -1,0 +1,85 @@
+"""Generated scenes of wide, tall and square objects on clutter, for the demo."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+# Class -> the ranges of its width and height, as shares of the scene's side. Colours are random,
+# so that a detector has to tell the classes apart by shape and pattern.
+_CLASSES = {
+    "beam": ((0.35, 0.9), (0.06, 0.14)),
+    "post": ((0.06, 0.14), (0.35, 0.9)),
+    "crate": ((0.16, 0.36), (0.16, 0.36)),
+}
+
+
+def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int = 0) -> None:
+    """Write a COCO-format folder with ``counts[split]`` different square scenes per split."""
+    rng = np.random.default_rng(seed)
+    for folder in ("images", "annotations"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    categories = [{"id": index, "name": name} for index, name in enumerate(_CLASSES, 1)]
+    for split, count in counts.items():
+        images: list[dict] = []
+        annotations: list[dict] = []
+        for image_id in range(1, count + 1):
+            image, objects = _draw_scene(rng, side)
+            name = f"{split}_{image_id:04d}.png"
+            (root / "images" / name).write_bytes(cv2.imencode(".png", image)[1].tobytes())
+            images.append({"id": image_id, "file_name": name, "width": side, "height": side})
+            for label, box in objects:
+                annotations.append(
+                    {
+                        "id": len(annotations) + 1,
+                        "image_id": image_id,
+                        "category_id": label + 1,
+                        "bbox": box,
+                        "area": box[2] * box[3],
+                        "iscrowd": 0,
+                    }
+                )
+        content = {"images": images, "annotations": annotations, "categories": categories}
+        (root / "annotations" / f"{split}.json").write_text(json.dumps(content))
+
+
+def _draw_scene(rng: np.random.Generator, side: int) -> tuple[np.ndarray, list[tuple[int, list]]]:
+    """Return a BGR image, and the label and xywh box of each object in it."""
+    image = cv2.resize(rng.integers(40, 200, (5, 5, 3), np.uint8), (side, side))
+    for _ in range(14):
+        start, end = rng.integers(0, side, (2, 2)).tolist()
+        color = rng.integers(30, 225, 3).tolist()
+        if rng.random() < 0.5:
+            cv2.line(image, start, end, color, int(rng.integers(1, 4)), cv2.LINE_AA)
+        else:
+            axes = rng.integers(2, side // 8, 2).tolist()
+            cv2.ellipse(image, start, axes, rng.uniform(0, 180), 0, 360, color, -1, cv2.LINE_AA)
+
+    objects = []
+    taken = np.zeros((side, side), bool)
+    for label in rng.integers(0, len(_CLASSES), 7).tolist():
+        name, ranges = list(_CLASSES.items())[label]
+        width, height = (int(rng.uniform(*shares) * side) for shares in ranges)
+        x, y = rng.integers(0, (side - width, side - height)).tolist()
+        region = np.s_[y : y + height, x : x + width]
+        if not taken[region].any():
+            taken[region] = True
+            image[region] = _draw_object(rng, name, width, height)
+            objects.append((label, [x, y, width, height]))
+    return np.clip(image + rng.normal(0, 6, image.shape), 0, 255).astype(np.uint8), objects
+
+
+def _draw_object(rng: np.random.Generator, name: str, width: int, height: int) -> np.ndarray:
+    color = rng.integers(90, 256, 3)
+    dark = (color // 3).tolist()
+    patch = np.full((height, width, 3), color, np.uint8)
+    if name == "beam":
+        patch[height // 2, 3::6] = dark
+    elif name == "post":
+        patch[np.arange(height) % 12 < 3] = color // 2
+    else:
+        cv2.line(patch, (0, 0), (width - 1, height - 1), dark, 1, cv2.LINE_AA)
+        cv2.line(patch, (0, height - 1), (width - 1, 0), dark, 1, cv2.LINE_AA)
+    cv2.rectangle(patch, (0, 0), (width - 1, height - 1), dark)
+    return patch
