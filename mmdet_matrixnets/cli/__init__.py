@@ -1,0 +1,41 @@
+"""The ``matrixnets`` command. Each verb is a module with ``add_arguments`` and ``run``."""
+
+import argparse
+import contextlib
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import InputError
+
+_VERBS = {
+    "demo": "train and test a small model on generated scenes",
+    "train": "train a config",
+    "test": "evaluate a checkpoint",
+    "convert": "convert a checkpoint of the authors' implementation",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a verb; ``argv`` defaults to the process's arguments."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser("matrixnets", description="MatrixNets for MMDetection.")
+    parser.add_argument("--version", action="version", version=__version__)
+    verbs = parser.add_subparsers(title="verbs", required=True, metavar="VERB")
+    for name, summary in _VERBS.items():
+        verb_parser = verbs.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        # Importing MMDetection takes seconds, so only the verb that was asked for is loaded.
+        if list(argv[:1]) == [name]:
+            # MMDetection prints a line for each optional package of its own that it lacks.
+            with contextlib.redirect_stdout(io.StringIO()):
+                importlib.import_module("mmdet.datasets")
+            verb = importlib.import_module(f"{__name__}.{name}")
+            verb.add_arguments(verb_parser)
+            verb_parser.set_defaults(run=verb.run)
+    args = parser.parse_args(argv)
+    try:
+        args.run(args)
+    except InputError as error:
+        sys.exit(f"matrixnets: error: {error}")

@@ -1,0 +1,83 @@
+"""``--data``: point a config, ours or MMDetection's, at the splits of a folder."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mmengine.config import Config, ConfigDict
+
+from ..datasets.folder import Split
+from ..errors import InputError
+
+
+def use_splits(cfg: Config, reference: Split, splits: dict[str, Split]) -> None:
+    """Set the classes, the data sets, the evaluators and the decoder's limits.
+
+    Args:
+        reference: The split that the classes come from; the training split, if there is one.
+        splits: The split for each of the "train", "val" and "test" loaders that is to change.
+    """
+    ids = reference.coco.category_ids
+    if not ids:
+        raise InputError(f"{reference.annotation_file} lists no categories")
+    metainfo = {"classes": tuple(ids), "category_ids": tuple(ids.values())}
+    for part in _nested_dicts(cfg.model):
+        if "num_classes" in part:
+            part["num_classes"] = len(ids)
+    for loader, split in splits.items():
+        _check_classes(split, reference)
+        dataset = cfg[f"{loader}_dataloader"].dataset
+        while "dataset" in dataset:
+            dataset = dataset.dataset
+        dataset.update(
+            type="CocoFileDataset",
+            data_root=None,
+            ann_file=str(split.annotation_file),
+            data_prefix=ConfigDict(img=str(split.image_dir)),
+            metainfo=metainfo,
+        )
+        if loader != "train":
+            cfg[f"{loader}_evaluator"] = _evaluator(cfg[f"{loader}_evaluator"], split)
+    most = max(split.coco.most_boxes("image_id") for split in (reference, *splits.values()))
+    _raise_limits(cfg.model.get("test_cfg") or {}, most)
+
+
+def _check_classes(split: Split, reference: Split) -> None:
+    used = {entry["category_id"] for entry in split.coco.annotations}
+    known = reference.coco.category_ids
+    for name, category in split.coco.category_ids.items():
+        if category in used and name not in known:
+            raise InputError(
+                f"{split.annotation_file} has boxes of class {name!r}, which "
+                f"{reference.annotation_file} does not list. Give both files the same class names."
+            )
+
+
+def _evaluator(old: Any, split: Split) -> dict:
+    # COCO's cap of 100 per class and image would count every object beyond it as missed.
+    most = split.coco.most_boxes("image_id", "category_id")
+    return {
+        "type": "RatioCocoMetric",
+        "ann_file": str(split.annotation_file),
+        "metric": old.get("metric", "bbox") if isinstance(old, dict) else "bbox",
+        "classwise": True,
+        "proposal_nums": (1, 10, 2 * most if most > 100 else 100),
+    }
+
+
+def _raise_limits(test_cfg: dict, most_boxes: int) -> None:
+    """Leave room for the most crowded image, even if one layer takes all of its boxes."""
+    room = {"corners_per_layer": 2, "pairs_per_layer": 10, "nms_pre": 20}
+    for part in _nested_dicts(test_cfg):
+        for key in room.keys() & part.keys():
+            part[key] = max(part[key], room[key] * most_boxes)
+        if part.get("max_per_img", most_boxes) < most_boxes:
+            part["max_per_img"] = 2 * most_boxes
+
+
+def _nested_dicts(node: Any) -> Iterator[dict]:
+    if isinstance(node, dict):
+        yield node
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from _nested_dicts(child)

@@ -1,0 +1,67 @@
+"""``matrixnets test``."""
+
+import argparse
+from pathlib import Path
+
+from mmengine.config import Config
+
+from ..datasets.folder import find_split, require_split
+from ..errors import InputError
+from .common import add_run_arguments, apply_run_arguments, load_config, open_runner
+from .data_option import use_splits
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument("checkpoint", help="the weights to evaluate")
+    parser.add_argument("--eval", nargs="+", choices=["bbox", "segm"], help="what to evaluate")
+    parser.add_argument(
+        "--split",
+        choices=["train", "val", "test"],
+        help="the split of --data; default: val, or with --format-only test if there is one",
+    )
+    parser.add_argument(
+        "--format-only",
+        action="store_true",
+        help="write results.bbox.json to the work directory, and evaluate nothing",
+    )
+    parser.add_argument("--show-dir", type=Path, metavar="DIR", help="draw the detections there")
+
+
+def run(args: argparse.Namespace) -> dict[str, float]:
+    with open_runner(configure(args)) as runner:
+        return runner.test()
+
+
+def configure(args: argparse.Namespace) -> Config:
+    """Return the config that the arguments describe."""
+    cfg = load_config(args.config)
+    if args.data:
+        _use_data(cfg, args)
+    elif args.split:
+        raise InputError("--split needs --data")
+    apply_run_arguments(cfg, args)
+    cfg.load_from, cfg.resume = args.checkpoint, False
+    if cfg.test_evaluator.get("type") == "CocoMetric" and cfg.test_evaluator.get("ann_file"):
+        cfg.test_evaluator.type = "RatioCocoMetric"
+    if args.eval:
+        cfg.test_evaluator.metric = args.eval
+        if "segm" in args.eval and "mask_head" not in str(cfg.model):
+            print("This model predicts no masks; evaluating its boxes.")
+            cfg.test_evaluator.metric = "bbox"
+    if args.format_only:
+        cfg.test_evaluator.format_only = True
+        cfg.test_evaluator.setdefault("outfile_prefix", str(Path(cfg.work_dir, "results")))
+    if args.amp:
+        cfg.test_cfg.fp16 = True
+    if args.show_dir:
+        cfg.default_hooks.visualization.update(draw=True, test_out_dir=str(args.show_dir.resolve()))
+    return cfg
+
+
+def _use_data(cfg: Config, args: argparse.Namespace) -> None:
+    unlabelled = find_split(args.data, "test") if args.format_only and not args.split else None
+    split = unlabelled or require_split(args.data, args.split or "val")
+    if not split.coco.annotations and not args.format_only:
+        raise InputError(f"{split.annotation_file} has no annotations; pass --format-only")
+    use_splits(cfg, find_split(args.data, "train") or split, {"test": split})

@@ -1,0 +1,29 @@
+"""Mixed precision on the CPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from mmdet.registry import OPTIM_WRAPPERS
+from mmengine.optim import OptimWrapper
+from torch import nn
+
+
+def cpu_has_bf16() -> bool:
+    """Whether the CPU computes in bfloat16 itself. Emulating it is slower than fp32, by far."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    # oneDNN also says yes to AVX-512 without the bf16 instructions, which it emulates.
+    x86 = torch.cpu._is_avx2_supported()
+    native = not x86 or torch.cpu._is_avx512_bf16_supported()
+    return native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+@OPTIM_WRAPPERS.register_module()
+class CpuAmpOptimWrapper(OptimWrapper):
+    """Run the forward pass under bfloat16 autocast, which has fp32's range and needs no scaling."""
+
+    @contextmanager
+    def optim_context(self, model: nn.Module) -> Iterator[None]:
+        with super().optim_context(model), torch.autocast("cpu", torch.bfloat16):
+            yield

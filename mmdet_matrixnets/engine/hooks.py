@@ -1,0 +1,56 @@
+"""What a run leaves in its work directory."""
+
+import json
+from pathlib import Path
+
+from mmdet.registry import HOOKS
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+_RESULTS = ("best.pth", "epoch_*.pth", "iter_*.pth", "last_checkpoint", "metrics.json")
+
+
+@HOOKS.register_module()
+class WorkDirHook(Hook):
+    """Keep the best weights as ``best.pth``, and their figures as ``metrics.json``.
+
+    A run that does not resume first moves an earlier run's results into a folder of their own.
+
+    Args:
+        key: The figure to maximise.
+    """
+
+    priority = "LOW"
+
+    def __init__(self, key: str = "coco/bbox_mAP") -> None:
+        self.key = key
+
+    @master_only
+    def before_train(self, runner: Runner) -> None:
+        work_dir = Path(runner.work_dir)
+        earlier = [path for pattern in _RESULTS for path in work_dir.glob(pattern)]
+        if earlier and runner.iter == 0:
+            folder = work_dir / f"before_{runner.timestamp}"
+            folder.mkdir()
+            for path in earlier:
+                path.rename(folder / path.name)
+            runner.logger.info(f"Moved the checkpoints of an earlier run to {folder}")
+
+    @master_only
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
+        if not metrics or self.key not in metrics:
+            return
+        # The file, unlike the last checkpoint, knows of every validation before a resume.
+        path = Path(runner.work_dir, "metrics.json")
+        if path.exists() and json.loads(path.read_bytes()).get(self.key, -1) > metrics[self.key]:
+            return
+        runner.save_checkpoint(
+            runner.work_dir,
+            "best.pth",
+            save_optimizer=False,
+            save_param_scheduler=False,
+            meta={"epoch": runner.epoch, "iter": runner.iter},
+        )
+        figures = {key: value for key, value in metrics.items() if "/" in key}
+        path.write_text(json.dumps(figures, indent=2) + "\n")

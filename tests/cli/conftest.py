@@ -1,0 +1,33 @@
+import pytest
+from support import SMALL, TINY, as_options
+
+from mmdet_matrixnets.cli import main
+from mmdet_matrixnets.datasets.scenes import write_scenes
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scenes")
+    write_scenes(root, {"train": 8}, side=64)
+    # The same seed again: a moment's training is then enough to find something in validation.
+    write_scenes(root, {"val": 3}, side=64)
+    return root
+
+
+@pytest.fixture(scope="session")
+def options():
+    """Settings for a quick run whose model detects something early."""
+    quick = {"model.test_cfg.score_thr": 0.001, "randomness.seed": 0}
+    quick |= {"optim_wrapper.optimizer.lr": 0.01, "default_hooks.checkpoint.interval": 20}
+    for loader in ("train", "val", "test"):
+        quick[f"{loader}_dataloader.num_workers"] = 0
+        quick[f"{loader}_dataloader.persistent_workers"] = False
+    return ["--cfg-options", *as_options(TINY | quick)]
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, scenes, options):
+    """The work directory of a finished run."""
+    work_dir = tmp_path_factory.mktemp("run")
+    main(["train", SMALL, f"--data={scenes}", f"--work-dir={work_dir}", "--epochs=40", *options])
+    return work_dir

@@ -1,0 +1,50 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import SMALL
+
+
+ROOT = Path(__file__).parents[2]
+CONFIG = str(ROOT / "configs/xcornernet/xcornernet_r50_x19.py")
+
+
+def launch(script, *args):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        env = os.environ | {"PORT": str(probe.getsockname()[1]), "PYTHON": sys.executable}
+    if torch.cuda.device_count() < 2:
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    subprocess.run([ROOT / "tools" / script, *args], env=env, check=True, timeout=600)
+
+
+def test_two_ranks_train_when_one_has_no_boxes(scenes, options, tmp_path):
+    # Of two training images, one per rank, only one has boxes.
+    (tmp_path / "images").symlink_to(scenes / "images")
+    content = json.loads((scenes / "annotations/train.json").read_text())
+    content["images"] = content["images"][:2]
+    content["annotations"] = [entry for entry in content["annotations"] if entry["image_id"] == 1]
+    (tmp_path / "train.json").write_text(json.dumps(content))
+    (tmp_path / "val.json").write_text((scenes / "annotations/val.json").read_text())
+    shared = [f"--data={tmp_path}", f"--work-dir={tmp_path / 'run'}", *options]
+    steps = ["train_dataloader.batch_size=1", "train_cfg.max_iters=3", "sync_bn=torch"]
+
+    launch("dist_train.sh", CONFIG, "2", "--auto-scale-lr", *shared, *steps)
+    state = torch.load(tmp_path / "run/iter_3.pth", weights_only=False)
+    assert all(value.isfinite().all() for value in state["state_dict"].values())
+    assert state["optimizer"]["param_groups"][0]["lr"] == pytest.approx(0.01 * 2 / 24)
+
+
+def test_two_ranks_evaluate_to_the_figures_of_one(trained, scenes, options, tmp_path):
+    # Three images do not divide between two ranks, so one is repeated and must count once.
+    shared = [f"--data={scenes}", f"--work-dir={tmp_path}", *options]
+    launch("dist_test.sh", SMALL, str(trained / "best.pth"), "2", *shared)
+    (log,) = tmp_path.glob("*/*.json")
+    two, one = json.loads(log.read_text()), json.loads((trained / "metrics.json").read_text())
+    assert one["coco/bbox_mAP"] > 0
+    assert {key: two[key] for key in one} == pytest.approx(one)

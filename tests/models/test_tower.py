@@ -1,0 +1,64 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, read_towers
+from mmdet_matrixnets.models.layers.tower import Windows
+
+RELU = {"type": "ReLU"}
+shapes = st.lists(st.tuples(st.integers(1, 14), st.integers(1, 14)), min_size=1, max_size=3)
+
+
+def make(shapes, depth=4, norm_cfg=None):
+    tower = Tower(3, 4, 2, depth, len(shapes), norm_cfg, RELU).double()
+    for parameter in tower.parameters():
+        torch.nn.init.normal_(parameter, std=0.4)  # Biases too: they leak into any wrong padding.
+    maps = [torch.randn(2, 3, *shape, dtype=torch.double, requires_grad=True) for shape in shapes]
+    return tower, maps, CellGrid.of(maps, ((8, 8),) * len(shapes))
+
+
+@settings(max_examples=60)
+@given(shapes, st.integers(0, 4), st.sampled_from([None, {"type": "CellNorm"}]), st.data())
+def test_windows_equal_dense_towers_in_outputs_and_gradients(shapes, depth, norm_cfg, data):
+    tower, maps, grid = make(shapes, depth, norm_cfg)
+    layer = st.integers(0, len(shapes) - 1)
+    places = []
+    for index in data.draw(st.lists(layer, min_size=1, max_size=6)):
+        height, width = shapes[index]
+        y = data.draw(st.sampled_from([0, height - 1]) | st.integers(0, height - 1))
+        x = data.draw(st.sampled_from([0, width - 1]) | st.integers(0, width - 1))
+        places.append((data.draw(st.integers(0, 1)), index, x, y))
+    table = torch.tensor(places)
+    cells = grid.number(table[:, 0], table[:, 1], table[:, 2:])
+
+    windows = Windows(grid, 2, cells, depth + 1)
+    windowed = windows.run(tower, flatten_cells(maps)[windows.inputs])
+    outputs = tower(maps)
+    dense = torch.stack([outputs[index][image, :, y, x] for image, index, x, y in places])
+    assert_close(windowed, dense)
+    upstream, inputs = torch.randn_like(dense), [*maps, *tower.parameters()]
+    assert_close(
+        torch.autograd.grad(windowed, inputs, upstream),
+        torch.autograd.grad(dense, inputs, upstream, materialize_grads=True),
+    )
+
+
+def test_overlapping_windows_share_their_cells():
+    _, _, grid = make([(30, 30)])
+    cells = torch.tensor([15 * 30 + 15, 15 * 30 + 16, 15 * 30 + 16])
+    assert Windows(grid, 2, cells, 5).counts == [9 * 10, 7 * 8, 5 * 6, 3 * 4, 2]
+
+
+@pytest.mark.parametrize("count", [0, 3, 2000])
+@pytest.mark.parametrize(
+    "norm_cfg", [None, {"type": "GN", "num_groups": 2}, {"type": "BN"}], ids=str
+)
+def test_every_route_gives_the_dense_result(count, norm_cfg):
+    tower, maps, grid = make([(30, 30), (15, 30)], norm_cfg=norm_cfg)
+    cells = torch.randint(2 * grid.size, (count,))
+    (output,) = read_towers([tower], maps, grid, cells)
+    assert_close(output, flatten_cells(tower(maps))[cells])
+    output.sum().backward()
+    assert all(parameter.grad is not None for parameter in tower.parameters())
