@@ -13,7 +13,7 @@ _BANDS = {5: 0, 13: 1, 19: 2, 25: 4}
 
 
 class MatrixLayout:
-    """Geometry shared by the neck and the heads.
+    """Geometry shared by the neck, the heads, the anchors and the RoI extractor.
 
     Layer ``(row, column)``, counted from 1, has the strides ``base_stride * 2 ** (row - 1)``
     down and ``base_stride * 2 ** (column - 1)`` across. Its row bounds the height of its boxes
@@ -31,6 +31,7 @@ class MatrixLayout:
         layers: The ``(row, column)`` pairs, by column and then by row. Every list of maps in
             this package is in this order.
         strides: The ``(height, width)`` stride of each layer.
+        base_cells: ``base_range`` in cells, which is the range of every row and column.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class MatrixLayout:
         self.layers = _list_layers(layers)
         self.base_range = tuple(base_range)
         self.base_stride = base_stride
+        self.base_cells = tuple(side / base_stride for side in base_range)
         self.slack = tuple(slack)
         self.strides = tuple(
             (base_stride << (row - 1), base_stride << (column - 1)) for row, column in self.layers

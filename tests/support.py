@@ -4,17 +4,22 @@ import pytest
 import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
+from mmdet.structures.mask import PolygonMasks
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 
 from mmdet_matrixnets.cli.common import load_config
 
-SMALL = "xcornernet_r18_x19_small"
+FAMILIES = [
+    f"{family}_r18_x19_small"
+    for family in ("xcornernet", "xcornernet_lite", "xretinanet", "xmask_rcnn")
+]
+SMALL = FAMILIES[0]
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
-# Shrinks any of the shipped models until a step takes a moment, and downloads nothing.
+# Shrinks a one-stage model until a step takes a moment, and downloads nothing.
 TINY = {
     "model.backbone.init_cfg": None,
     "model.backbone.depth": 18,
@@ -34,6 +39,30 @@ def as_options(options):
     return [f"{key}={value}".replace(" ", "") for key, value in options.items()]
 
 
+def tiny(name, num_classes=None):
+    """Options that shrink any family, and make it detect something before it is trained."""
+    if "mask" not in name:
+        heads, options = ["bbox_head"], TINY | {"model.test_cfg.score_thr": 0.001}
+    else:
+        heads = ["roi_head.bbox_head", "roi_head.mask_head"]
+        widths = [f"{head}.in_channels" for head in [*heads, "rpn_head"]]
+        widths += ["rpn_head.feat_channels", f"{heads[0]}.fc_out_channels"]
+        widths += [f"{heads[1]}.conv_out_channels"]
+        options = {key: value for key, value in TINY.items() if "bbox_head" not in key}
+        options |= {f"model.{key}": 8 for key in widths}
+    classes = {f"model.{head}.num_classes": num_classes for head in heads if num_classes}
+    return options | classes
+
+
+def quick_run(name):
+    """Command-line options for a tiny model that loads its data in the main process."""
+    options = tiny(name) | {"randomness.seed": 0}
+    for loader in ("train", "val", "test"):
+        options[f"{loader}_dataloader.num_workers"] = 0
+        options[f"{loader}_dataloader.persistent_workers"] = False
+    return ["--cfg-options", *as_options(options)]
+
+
 def build_model(name=SMALL, options=TINY):
     cfg = load_config(name)
     cfg.merge_from_dict(options)
@@ -49,8 +78,11 @@ def instances(boxes, labels=None):
 
 
 def sample(shape, boxes=(), labels=None):
-    meta = {"img_shape": shape, "ori_shape": shape, "scale_factor": (1.0, 1.0)}
-    return DetDataSample(metainfo=meta, gt_instances=instances(boxes, labels))
+    meta = dict.fromkeys(["img_shape", "ori_shape", "pad_shape"], shape) | {"scale_factor": (1, 1)}
+    truth = instances(boxes, labels)
+    outlines = truth.bboxes[:, [0, 1, 2, 1, 2, 3]].double().numpy()  # Half of each box.
+    truth.masks = PolygonMasks([[outline] for outline in outlines], *shape)
+    return DetDataSample(metainfo=meta, gt_instances=truth)
 
 
 def random_boxes(count, shape):

@@ -1,34 +1,6 @@
+_base_ = "./matrix_r50.py"
+
 model = dict(
-    type="MatrixDetector",
-    layout=dict(layers=19, base_range=(24, 48), base_stride=8),
-    data_preprocessor=dict(
-        type="DetDataPreprocessor",
-        mean=[123.675, 116.28, 103.53],
-        std=[58.395, 57.12, 57.375],
-        bgr_to_rgb=True,
-        pad_size_divisor=32,
-    ),
-    backbone=dict(
-        type="ResNet",
-        depth=50,
-        out_indices=(0, 1, 2, 3),
-        norm_cfg=dict(type="BN"),
-        norm_eval=False,
-        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet50.tv_in1k"),
-    ),
-    neck=dict(
-        type="MatrixNeck",
-        channels=256,
-        pyramid=dict(
-            type="FPN",
-            in_channels=[256, 512, 1024, 2048],
-            out_channels=256,
-            start_level=1,
-            num_outs=5,
-            add_extra_convs="on_input",
-            relu_before_extra_convs=True,
-        ),
-    ),
     bbox_head=dict(
         type="XCornerHead",
         num_classes=80,
@@ -41,9 +13,9 @@ model = dict(
         loss_center=dict(type="SmoothL1Loss", loss_weight=0.1),
     ),
     test_cfg=dict(
-        corners_per_layer=50,
+        peaks_per_layer=50,
         pairs_per_layer=1000,
-        nms_pre=5000,
+        max_candidates=5000,
         score_thr=0.05,
         nms=dict(method="gaussian", sigma=0.5, min_score=0.001, merge_exponent=6),
         max_per_img=100,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch.distributed
 from mmengine.config import Config, DictAction
@@ -70,6 +71,20 @@ def apply_run_arguments(cfg: Config, args: argparse.Namespace) -> None:
     cfg.setdefault("runner_type", "MatrixRunner")
     # A stock config that is saved with these changes must find their components again.
     cfg.setdefault("custom_imports", {"imports": ["mmdet_matrixnets.register"]})
+
+
+def predicts_masks(cfg: Config) -> bool:
+    return any(part.get("mask_head") for part in nested_dicts(cfg.model))
+
+
+def nested_dicts(node: Any) -> Iterator[dict]:
+    """Yield a part of a config, if it is a dict, and every dict within it."""
+    if isinstance(node, dict):
+        yield node
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from nested_dicts(child)
 
 
 @contextlib.contextmanager

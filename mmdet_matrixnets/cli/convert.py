@@ -12,7 +12,9 @@ from ..errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, metavar="AUTHORS.pkl", help="a Corners checkpoint")
+    parser.add_argument(
+        "source", type=Path, metavar="AUTHORS.pkl", help="a Corners or Centers file"
+    )
     parser.add_argument("output", type=Path, metavar="OUT.pth", help="the file to create")
 
 
@@ -27,10 +29,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"{args.source} is not a whole file of plain PyTorch weights") from error
     if not isinstance(weights, dict) or not weights:
         raise InputError(f"{args.source} holds no state dict")
+    converted, config = convert_authors_weights(weights)
     checkpoint = {
-        "state_dict": convert_authors_weights(weights),
+        "state_dict": converted,
         "meta": {"dataset_meta": {"classes": CocoDataset.METAINFO["classes"]}},
     }
     args.output.parent.mkdir(parents=True, exist_ok=True)
     torch.save(checkpoint, args.output)
-    print(f"Wrote {args.output}. Run it with the config xcornernet_r50_x19_authors.")
+    print(f"Wrote {args.output}. Run it with the config {config}.")

@@ -1,12 +1,12 @@
 """``--data``: point a config, ours or MMDetection's, at the splits of a folder."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
 from ..datasets.folder import Split
 from ..errors import InputError
+from .common import nested_dicts
 
 
 def use_splits(cfg: Config, reference: Split, splits: dict[str, Split]) -> None:
@@ -20,7 +20,7 @@ def use_splits(cfg: Config, reference: Split, splits: dict[str, Split]) -> None:
     if not ids:
         raise InputError(f"{reference.annotation_file} lists no categories")
     metainfo = {"classes": tuple(ids), "category_ids": tuple(ids.values())}
-    for part in _nested_dicts(cfg.model):
+    for part in nested_dicts(cfg.model):
         if "num_classes" in part:
             part["num_classes"] = len(ids)
     for loader, split in splits.items():
@@ -39,6 +39,16 @@ def use_splits(cfg: Config, reference: Split, splits: dict[str, Split]) -> None:
             cfg[f"{loader}_evaluator"] = _evaluator(cfg[f"{loader}_evaluator"], split)
     most = max(split.coco.most_boxes("image_id") for split in (reference, *splits.values()))
     _raise_limits(cfg.model.get("test_cfg") or {}, most)
+
+
+def require_masks(split: Split) -> None:
+    """Refuse a split in which some object has no mask."""
+    for index, entry in enumerate(split.coco.annotations):
+        if not entry.get("segmentation"):
+            raise InputError(
+                f'{split.annotation_file}: annotations[{index}] has no "segmentation". Give every '
+                "object a mask, or use a config for boxes alone."
+            )
 
 
 def _check_classes(split: Split, reference: Split) -> None:
@@ -66,18 +76,9 @@ def _evaluator(old: Any, split: Split) -> dict:
 
 def _raise_limits(test_cfg: dict, most_boxes: int) -> None:
     """Leave room for the most crowded image, even if one layer takes all of its boxes."""
-    room = {"corners_per_layer": 2, "pairs_per_layer": 10, "nms_pre": 20}
-    for part in _nested_dicts(test_cfg):
+    room = {"peaks_per_layer": 2, "pairs_per_layer": 10, "max_candidates": 10, "nms_pre": 8}
+    for part in nested_dicts(test_cfg):
         for key in room.keys() & part.keys():
             part[key] = max(part[key], room[key] * most_boxes)
         if part.get("max_per_img", most_boxes) < most_boxes:
             part["max_per_img"] = 2 * most_boxes
-
-
-def _nested_dicts(node: Any) -> Iterator[dict]:
-    if isinstance(node, dict):
-        yield node
-        node = list(node.values())
-    if isinstance(node, list | tuple):
-        for child in node:
-            yield from _nested_dicts(child)

@@ -7,14 +7,16 @@ from mmengine.config import Config
 
 from ..datasets.folder import find_split, require_split
 from ..errors import InputError
-from .common import add_run_arguments, apply_run_arguments, load_config, open_runner
-from .data_option import use_splits
+from .common import add_run_arguments, apply_run_arguments, load_config, open_runner, predicts_masks
+from .data_option import require_masks, use_splits
+from .tta_option import use_tta
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument("checkpoint", help="the weights to evaluate")
     parser.add_argument("--eval", nargs="+", choices=["bbox", "segm"], help="what to evaluate")
+    parser.add_argument("--tta", action="store_true", help="merge mirrored and rescaled views")
     parser.add_argument(
         "--split",
         choices=["train", "val", "test"],
@@ -46,12 +48,14 @@ def configure(args: argparse.Namespace) -> Config:
         cfg.test_evaluator.type = "RatioCocoMetric"
     if args.eval:
         cfg.test_evaluator.metric = args.eval
-        if "segm" in args.eval and "mask_head" not in str(cfg.model):
+        if "segm" in args.eval and not predicts_masks(cfg):
             print("This model predicts no masks; evaluating its boxes.")
             cfg.test_evaluator.metric = "bbox"
     if args.format_only:
         cfg.test_evaluator.format_only = True
         cfg.test_evaluator.setdefault("outfile_prefix", str(Path(cfg.work_dir, "results")))
+    if args.tta:
+        use_tta(cfg)
     if args.amp:
         cfg.test_cfg.fp16 = True
     if args.show_dir:
@@ -64,4 +68,6 @@ def _use_data(cfg: Config, args: argparse.Namespace) -> None:
     split = unlabelled or require_split(args.data, args.split or "val")
     if not split.coco.annotations and not args.format_only:
         raise InputError(f"{split.annotation_file} has no annotations; pass --format-only")
+    if predicts_masks(cfg):
+        require_masks(split)
     use_splits(cfg, find_split(args.data, "train") or split, {"test": split})

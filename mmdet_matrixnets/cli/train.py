@@ -11,8 +11,8 @@ from mmengine.registry import init_default_scope
 
 from ..datasets.folder import require_split
 from ..errors import InputError
-from .common import add_run_arguments, apply_run_arguments, load_config, open_runner
-from .data_option import use_splits
+from .common import add_run_arguments, apply_run_arguments, load_config, open_runner, predicts_masks
+from .data_option import require_masks, use_splits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +49,8 @@ def configure(args: argparse.Namespace) -> Config:
                     f"{split.annotation_file} has no annotations, or only ones flagged iscrowd, "
                     "which are ignored. Single objects need iscrowd 0."
                 )
+            if predicts_masks(cfg):
+                require_masks(split)
         use_splits(cfg, train, {"train": train, "val": val, "test": val})
     apply_run_arguments(cfg, args)
     if args.amp:
@@ -85,9 +87,9 @@ def _set_epochs(cfg: Config, epochs: int) -> None:
             for name in scheduler.keys() & {"begin", "end", "T_max"}:
                 scheduler[name] = stretch(scheduler[name])
             if "end" in scheduler:
-                scheduler.end = max(scheduler.end, scheduler.get("begin", 0) + 1)
+                scheduler["end"] = max(scheduler["end"], scheduler.get("begin", 0) + 1)
             if "milestones" in scheduler:
-                scheduler.milestones = [stretch(step) for step in scheduler.milestones]
+                scheduler["milestones"] = [stretch(step) for step in scheduler["milestones"]]
 
 
 def _iterations_per_epoch(cfg: Config) -> float:

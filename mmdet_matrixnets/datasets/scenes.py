@@ -30,6 +30,7 @@ def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int 
             (root / "images" / name).write_bytes(cv2.imencode(".png", image)[1].tobytes())
             images.append({"id": image_id, "file_name": name, "width": side, "height": side})
             for label, box in objects:
+                x1, y1, x2, y2 = box[0], box[1], box[0] + box[2], box[1] + box[3]
                 annotations.append(
                     {
                         "id": len(annotations) + 1,
@@ -37,6 +38,7 @@ def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int 
                         "category_id": label + 1,
                         "bbox": box,
                         "area": box[2] * box[3],
+                        "segmentation": [[x1, y1, x2, y1, x2, y2, x1, y2]],
                         "iscrowd": 0,
                     }
                 )

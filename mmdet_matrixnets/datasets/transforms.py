@@ -108,7 +108,7 @@ class ColorJitterLighting(BaseTransform):
         # its own grey), so all of them together take one pass over the image.
         image = results["img"]
         black = np.zeros((3, 4))
-        mean_grey = np.tile([0, 0, 0, _GREY @ cv2.mean(image)[:3]], (3, 1))
+        mean_grey = np.tile([0, 0, 0, _GREY @ np.array(cv2.mean(image))[:3]], (3, 1))
         grey = np.tile([*_GREY, 0], (3, 1))
         matrix = np.eye(3, 4)
         for reference in np.random.permutation([black, mean_grey, grey]):
@@ -128,17 +128,19 @@ class CenterOnCanvas(BaseTransform):
 
     Args:
         long_side: The image's longer side after scaling.
-        multiple: Each side of the canvas is the first multiple of this above the image's side.
+        multiple: Each side of the canvas is a multiple of this.
+        margin: The least that a side of the canvas exceeds the image's; 1 for x-CornerNet.
     """
 
-    def __init__(self, long_side: int = 900, multiple: int = 128) -> None:
+    def __init__(self, long_side: int = 900, multiple: int = 128, margin: int = 1) -> None:
         self.long_side = long_side
         self.multiple = multiple
+        self.margin = margin
 
     def transform(self, results: dict) -> dict:
         original = np.array(results["img"].shape[:2])
         shape = np.maximum(original * self.long_side // original.max(), 1)
-        canvas = (shape // self.multiple + 1) * self.multiple
+        canvas = -((shape + self.margin) // -self.multiple) * self.multiple
         offset = canvas // 2 - shape // 2
         scaled = cv2.resize(results["img"], shape[::-1].tolist())
         results["img"] = _window(scaled, *-offset, *canvas)
@@ -150,16 +152,22 @@ class CenterOnCanvas(BaseTransform):
 
 @TRANSFORMS.register_module()
 class ShrinkToFit(Resize):
-    """Shrink an image whose longer side exceeds ``long_side``; leave a smaller one as it is."""
+    """Shrink an image whose longer side exceeds ``long_side``; leave a smaller one as it is.
 
-    def __init__(self, long_side: int) -> None:
-        # Averaging keeps the thin lines that bilinear sampling steps over in a large photograph.
-        super().__init__(scale=(long_side, long_side), interpolation="area")
+    Args:
+        zoom: A further factor on the result's size, for multi-scale testing.
+    """
+
+    def __init__(self, long_side: int, zoom: float = 1.0) -> None:
+        super().__init__(scale=(long_side, long_side))
         self.long_side = long_side
+        self.zoom = zoom
 
     def transform(self, results: dict) -> dict:
         height, width = results["img"].shape[:2]
-        factor = min(self.long_side / max(height, width), 1)
+        factor = min(self.long_side / max(height, width), 1) * self.zoom
+        # Averaging keeps the thin lines that bilinear sampling steps over in a large photograph.
+        self.interpolation = "area" if factor < 1 else "bilinear"
         self.scale = (max(round(width * factor), 1), max(round(height * factor), 1))
         return super().transform(results)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mmengine.model import is_model_wrapper
+from mmengine.model import BaseTTAModel, is_model_wrapper
 from torch import nn
 
 from ..errors import InputError
@@ -20,7 +20,9 @@ def check_checkpoint_fits(
         )
     weights = checkpoint.get("state_dict", checkpoint)
     given = {key.removeprefix("module."): value for key, value in weights.items()}
-    needed = (model.module if is_model_wrapper(model) else model).state_dict()  # type: ignore[union-attr]
+    while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
+        model = model.get_submodule("module")
+    needed = model.state_dict()
     unfit = [
         key
         for key, value in needed.items()

@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 from mmdet.registry import HOOKS
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
+from mmengine.utils import apply_to
 
 _RESULTS = ("best.pth", "epoch_*.pth", "iter_*.pth", "last_checkpoint", "metrics.json")
 
@@ -36,6 +38,15 @@ class WorkDirHook(Hook):
             for path in earlier:
                 path.rename(folder / path.name)
             runner.logger.info(f"Moved the checkpoints of an earlier run to {folder}")
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        # Without the history of logged losses and NumPy's scalars, a checkpoint is plain data,
+        # which torch.load(weights_only=True) opens.
+        checkpoint["message_hub"]["log_scalars"] = {}
+        for key in checkpoint.keys() - {"state_dict"}:
+            checkpoint[key] = apply_to(
+                checkpoint[key], lambda x: isinstance(x, np.generic), np.generic.item
+            )
 
     @master_only
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:

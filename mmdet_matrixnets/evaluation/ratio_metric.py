@@ -43,6 +43,12 @@ class RatioCocoMetric(CocoMetric):
         # Any value but None tells CocoMetric.process that the ground truth comes from a file.
         self._coco_api = self.truth = read_coco(ann_file)
 
+    def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
+        # Under --amp a stock head predicts in bfloat16, which NumPy does not have.
+        for found in (sample["pred_instances"] for sample in data_samples):
+            found.update({key: found[key].double() for key in ("bboxes", "scores")})
+        super().process(data_batch, data_samples)
+
     def compute_metrics(self, results: list) -> dict[str, float]:
         classes = self.dataset_meta["classes"]
         # CocoFileDataset states its ids; CocoDataset numbers the classes in the file's order.
@@ -57,7 +63,7 @@ class RatioCocoMetric(CocoMetric):
                 return {}
             detections = {metric: load(files[metric]) for metric in self.metrics}
 
-        figures = {}
+        figures: dict[str, float] = {}
         for metric, entries in detections.items():
             scores = score_detections(
                 self.truth, entries, self.cat_ids, metric, self.iou_thrs, self.proposal_nums

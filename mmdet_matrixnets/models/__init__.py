@@ -1,19 +1,29 @@
 """Model components, arranged as in ``mmdet.models``."""
 
 from .backbones import PreNormResNet
-from .dense_heads import XCornerHead
-from .detectors import MatrixDetector
-from .layers import CellNorm, Tower
-from .losses import LogitGaussianFocalLoss
+from .dense_heads import XCenterHead, XCornerHead, XRetinaHead, XRPNHead
+from .detectors import MatrixDetector, MatrixTwoStageDetector, SoftNMSTTAModel
+from .layers import CellNorm
+from .losses import LogitGaussianFocalLoss, MaskEdgeLoss
 from .necks import CascadedFPN, MatrixNeck
+from .roi_heads import MatrixRoIExtractor, MatrixRoIHead
+from .task_modules import MatrixAnchorGenerator
 
 __all__ = [
     "CascadedFPN",
     "CellNorm",
     "LogitGaussianFocalLoss",
+    "MaskEdgeLoss",
+    "MatrixAnchorGenerator",
     "MatrixDetector",
     "MatrixNeck",
+    "MatrixRoIExtractor",
+    "MatrixRoIHead",
+    "MatrixTwoStageDetector",
     "PreNormResNet",
-    "Tower",
+    "SoftNMSTTAModel",
+    "XCenterHead",
     "XCornerHead",
+    "XRPNHead",
+    "XRetinaHead",
 ]

@@ -1,5 +1,5 @@
 import pytest
-from support import SMALL, TINY, as_options
+from support import SMALL, quick_run
 
 from mmdet_matrixnets.cli import main
 from mmdet_matrixnets.datasets.scenes import write_scenes
@@ -16,13 +16,11 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def options():
-    """Settings for a quick run whose model detects something early."""
-    quick = {"model.test_cfg.score_thr": 0.001, "randomness.seed": 0}
-    quick |= {"optim_wrapper.optimizer.lr": 0.01, "default_hooks.checkpoint.interval": 20}
-    for loader in ("train", "val", "test"):
-        quick[f"{loader}_dataloader.num_workers"] = 0
-        quick[f"{loader}_dataloader.persistent_workers"] = False
-    return ["--cfg-options", *as_options(TINY | quick)]
+    return [
+        *quick_run(SMALL),
+        "optim_wrapper.optimizer.lr=0.01",
+        "default_hooks.checkpoint.interval=20",
+    ]
 
 
 @pytest.fixture(scope="session")

@@ -129,10 +129,10 @@ def test_crowded_data_raises_the_limits(data):
     def configure():
         return train.configure(parse_verb(train, "xcornernet_r50_x19", f"--data={data}"))
 
-    assert configure().model.test_cfg.corners_per_layer == 50
+    assert configure().model.test_cfg.peaks_per_layer == 50
     edit(data / "annotations/val.json", crowd)
     cfg = configure()
-    limits = ("corners_per_layer", "pairs_per_layer", "nms_pre", "max_per_img")
+    limits = ("peaks_per_layer", "pairs_per_layer", "max_candidates", "max_per_img")
     assert all(cfg.model.test_cfg[name] >= 800 for name in limits)
     assert cfg.val_evaluator.proposal_nums[-1] >= 400
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import SMALL
-
+from support import FAMILIES, SMALL
 
 ROOT = Path(__file__).parents[2]
 CONFIG = str(ROOT / "configs/xcornernet/xcornernet_r50_x19.py")
@@ -35,7 +34,7 @@ def test_two_ranks_train_when_one_has_no_boxes(scenes, options, tmp_path):
     steps = ["train_dataloader.batch_size=1", "train_cfg.max_iters=3", "sync_bn=torch"]
 
     launch("dist_train.sh", CONFIG, "2", "--auto-scale-lr", *shared, *steps)
-    state = torch.load(tmp_path / "run/iter_3.pth", weights_only=False)
+    state = torch.load(tmp_path / "run/iter_3.pth", weights_only=True)
     assert all(value.isfinite().all() for value in state["state_dict"].values())
     assert state["optimizer"]["param_groups"][0]["lr"] == pytest.approx(0.01 * 2 / 24)
 
@@ -48,3 +47,13 @@ def test_two_ranks_evaluate_to_the_figures_of_one(trained, scenes, options, tmp_
     two, one = json.loads(log.read_text()), json.loads((trained / "metrics.json").read_text())
     assert one["coco/bbox_mAP"] > 0
     assert {key: two[key] for key in one} == pytest.approx(one)
+
+
+def test_every_family_trains_and_tests_with_tta_in_two_ranks(scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    launch("launch.sh", "2", "../tests/cli/every_family.py", str(scenes), str(tmp_path))
+    for name in FAMILIES:
+        for precision in ("fp32", "amp"):
+            figures = json.loads((tmp_path / f"{name}-{precision}/tta.json").read_text())
+            assert figures["coco/bbox_mAP_3.5+"] >= 0
+            assert ("coco/segm_mAP_3.5+" in figures) == ("mask" in name)

@@ -12,7 +12,7 @@ shapes = st.lists(st.tuples(st.integers(1, 14), st.integers(1, 14)), min_size=1,
 
 
 def make(shapes, depth=4, norm_cfg=None):
-    tower = Tower(3, 4, 2, depth, len(shapes), norm_cfg, RELU).double()
+    tower = Tower.build(3, 4, 2, depth, len(shapes), norm_cfg, RELU).double()
     for parameter in tower.parameters():
         torch.nn.init.normal_(parameter, std=0.4)  # Biases too: they leak into any wrong padding.
     maps = [torch.randn(2, 3, *shape, dtype=torch.double, requires_grad=True) for shape in shapes]
@@ -59,6 +59,6 @@ def test_every_route_gives_the_dense_result(count, norm_cfg):
     tower, maps, grid = make([(30, 30), (15, 30)], norm_cfg=norm_cfg)
     cells = torch.randint(2 * grid.size, (count,))
     (output,) = read_towers([tower], maps, grid, cells)
-    assert_close(output, flatten_cells(tower(maps))[cells])
+    assert_close(output, flatten_cells(tower(maps))[cells].float())
     output.sum().backward()
     assert all(parameter.grad is not None for parameter in tower.parameters())

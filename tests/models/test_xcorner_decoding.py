@@ -14,7 +14,7 @@ from mmdet_matrixnets.models.task_modules.candidates import Candidates, to_detec
 from mmdet_matrixnets.models.task_modules.keypoint_targets import assign_boxes, draw_heatmap
 
 CLASSES = 2
-UNLIMITED = {"nms": None, "max_per_img": 10**6, "nms_pre": 10**6, "pairs_per_layer": 10**6}
+UNLIMITED = {"nms": None, "max_per_img": 10**6, "max_candidates": 10**6, "pairs_per_layer": 10**6}
 
 
 def perfect_outputs(head, shape, truth):
@@ -67,7 +67,7 @@ def extreme_boxes(layout, count):
 @pytest.mark.parametrize("layers", [5, 13, 19, 25, [(1, 3), (3, 1), (5, 5)]], ids=str)
 def test_targets_decode_to_their_boxes(layers, base):
     layout = {"layers": layers, "base_range": base[0], "base_stride": base[1]}
-    head = XCornerHead(layout, CLASSES, 1, 1, test_cfg=UNLIMITED | {"corners_per_layer": 300})
+    head = XCornerHead(layout, CLASSES, 1, 1, test_cfg=UNLIMITED | {"peaks_per_layer": 300})
     boxes = extreme_boxes(head.layout, 300)
     truth = instances(boxes, torch.arange(len(boxes)) % CLASSES)
     outputs, separable = perfect_outputs(head, (3001, 3001), truth)
@@ -78,7 +78,7 @@ def test_targets_decode_to_their_boxes(layers, base):
 def test_a_thousand_boxes_on_one_layer_are_all_found():
     starts = torch.cartesian_prod(torch.arange(40.0), torch.arange(25.0)) * 24 + 1
     truth = instances(torch.cat([starts, starts + 17], 1))
-    cfg = UNLIMITED | {"corners_per_layer": 1000}
+    cfg = UNLIMITED | {"peaks_per_layer": 1000}
     head = XCornerHead({"layers": 19}, CLASSES, 1, 1, test_cfg=cfg)
     outputs, separable = perfect_outputs(head, (600, 960), truth)
     assert len(separable) == 1000
@@ -108,7 +108,7 @@ def reference_candidates(layout, outputs, image, count, score_thr):
 
 
 def test_pruning_loses_no_pair_that_trying_all_would_keep():
-    cfg = UNLIMITED | {"corners_per_layer": 25, "score_thr": 0.6}
+    cfg = UNLIMITED | {"peaks_per_layer": 25, "score_thr": 0.6}
     head = XCornerHead({"layers": 13}, CLASSES, 1, 1, test_cfg=cfg)
     shapes = map_shapes(head.layout, (150, 260))
     draws = [(CLASSES, -2, 1.5)] * 2 + [(2, -1, 1)] * 2 + [(2, 0.3, 0.7)] * 2

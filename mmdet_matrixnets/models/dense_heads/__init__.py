@@ -1,3 +1,5 @@
+from .anchor_heads import XRetinaHead, XRPNHead
+from .xcenter_head import XCenterHead
 from .xcorner_head import XCornerHead
 
-__all__ = ["XCornerHead"]
+__all__ = ["XCenterHead", "XCornerHead", "XRPNHead", "XRetinaHead"]

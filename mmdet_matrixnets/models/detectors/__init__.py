@@ -1,3 +1,4 @@
-from .matrix_detector import MatrixDetector
+from .matrix_detector import MatrixDetector, MatrixTwoStageDetector
+from .tta import SoftNMSTTAModel
 
-__all__ = ["MatrixDetector"]
+__all__ = ["MatrixDetector", "MatrixTwoStageDetector", "SoftNMSTTAModel"]

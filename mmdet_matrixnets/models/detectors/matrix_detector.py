@@ -1,10 +1,11 @@
-"""A one-stage detector on a matrix."""
+"""Detectors on a matrix."""
 
+import inspect
 from typing import Any
 
 import torch
-from mmdet.models.detectors import SingleStageDetector
-from mmdet.registry import MODELS
+from mmdet.models.detectors import BaseDetector, SingleStageDetector, TwoStageDetector
+from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import SampleList
 from mmdet.utils import ConfigType
 from mmengine.config import ConfigDict
@@ -13,27 +14,12 @@ from torch import Tensor
 from ...matrix import MatrixLayout
 
 
-@MODELS.register_module()
-class MatrixDetector(SingleStageDetector):
-    """Give one layout to the neck and the head, and run in channels-last memory format.
+class _OnMatrix(BaseDetector):
+    """Give one layout to every part that takes one, and run in channels-last memory format."""
 
-    With ``test_cfg.flip``, the candidates of each image and of its mirror are suppressed together.
-    ``test_cfg.nms=None`` leaves nothing to merge the two, and so returns the image's own.
-
-    Args:
-        layout: The arguments of :class:`~mmdet_matrixnets.matrix.MatrixLayout`.
-        kwargs: The other arguments of ``SingleStageDetector``.
-    """
-
-    def __init__(
-        self, layout: ConfigType, neck: ConfigType, bbox_head: ConfigType, **kwargs: Any
-    ) -> None:
+    def __init__(self, layout: ConfigType, **parts: Any) -> None:
         self.layout = MatrixLayout.build(layout)
-        super().__init__(
-            neck=ConfigDict(neck, layout=self.layout),
-            bbox_head=ConfigDict(bbox_head, layout=self.layout),
-            **kwargs,
-        )
+        super().__init__(**_with_layout(parts, self.layout))
         self.memory_format = torch.channels_last
         self.to(memory_format=self.memory_format)
 
@@ -41,6 +27,32 @@ class MatrixDetector(SingleStageDetector):
         maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))
         self._check_strides(batch_inputs.shape[-2:], maps[0].shape[-2:])
         return maps
+
+    def _check_strides(self, input_shape: torch.Size, map_shape: torch.Size) -> None:
+        """Refuse a pyramid that starts at another stride: it would train, and find nothing."""
+        strides = self.layout.strides[0]
+        axes = zip(input_shape, strides, map_shape, strict=True)
+        if any(abs(int(side) / stride - int(cells)) > 1 for side, stride, cells in axes):
+            raise ValueError(
+                f"the layout's first layer has strides {strides}, but the neck made a map of "
+                f"{tuple(map_shape)} from an input of {tuple(input_shape)}; make "
+                "layout.base_stride the stride of the pyramid's first level"
+            )
+
+
+@MODELS.register_module()
+class MatrixDetector(_OnMatrix, SingleStageDetector):
+    """``SingleStageDetector`` on a matrix.
+
+    With ``test_cfg.flip`` and a head of this package, the candidates of each image and of its
+    mirror are suppressed together. ``test_cfg.nms=None`` leaves nothing to merge the two, and so
+    returns the image's own.
+
+    Args:
+        layout: The arguments of :class:`~mmdet_matrixnets.matrix.MatrixLayout`. It is passed on to
+            every part of the model whose class has a ``layout`` parameter.
+        parts: The arguments of ``SingleStageDetector``.
+    """
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
@@ -55,13 +67,24 @@ class MatrixDetector(SingleStageDetector):
         results = self.bbox_head.finish(candidates, metas, rescale)
         return self.add_pred_to_datasample(batch_data_samples, results)
 
-    def _check_strides(self, input_shape: torch.Size, map_shape: torch.Size) -> None:
-        """Refuse a pyramid that starts at another stride: it would train, and find nothing."""
-        strides = self.layout.strides[0]
-        axes = zip(input_shape, strides, map_shape, strict=True)
-        if any(abs(int(side) / stride - int(cells)) > 1 for side, stride, cells in axes):
-            raise ValueError(
-                f"the layout's first layer has strides {strides}, but the neck made a map of "
-                f"{tuple(map_shape)} from an input of {tuple(input_shape)}; make "
-                "layout.base_stride the stride of the pyramid's first level"
-            )
+
+@MODELS.register_module()
+class MatrixTwoStageDetector(_OnMatrix, TwoStageDetector):
+    """``TwoStageDetector`` on a matrix; ``layout`` works as in :class:`MatrixDetector`."""
+
+
+def _with_layout(node: Any, layout: MatrixLayout) -> Any:
+    """Copy a config, adding the layout to each component whose class or its bases name it."""
+    if isinstance(node, list):
+        return [_with_layout(child, layout) for child in node]
+    if not isinstance(node, dict):
+        return node
+    copy = ConfigDict({key: _with_layout(child, layout) for key, child in node.items()})
+    kind = copy.get("type")
+    if isinstance(kind, str):
+        kind = MODELS.get(kind) or TASK_UTILS.get(kind)
+    bases = inspect.getmro(kind) if inspect.isclass(kind) else ()
+    constructors = (vars(base)["__init__"] for base in bases if "__init__" in vars(base))
+    if any("layout" in inspect.signature(init).parameters for init in constructors):
+        copy["layout"] = layout
+    return copy

@@ -1,5 +1,13 @@
 from .cell_grid import CellGrid, flatten_cells
 from .shared_conv import CellNorm, SharedConv
-from .tower import Tower, read_towers
+from .tower import Tower, read_maps, read_towers
 
-__all__ = ["CellGrid", "CellNorm", "SharedConv", "Tower", "flatten_cells", "read_towers"]
+__all__ = [
+    "CellGrid",
+    "CellNorm",
+    "SharedConv",
+    "Tower",
+    "flatten_cells",
+    "read_maps",
+    "read_towers",
+]

@@ -2,7 +2,6 @@
 
 import copy
 
-import torch.nn.functional as F
 from mmcv.cnn import build_activation_layer, build_norm_layer
 from mmdet.utils import OptConfigType
 from mmengine.model import xavier_init
@@ -47,16 +46,8 @@ class SharedConv(nn.Module):
         return isinstance(self.norms[0], nn.Identity | CellNorm)
 
     def forward(self, x: Tensor, layer: int) -> Tensor:
-        return self.activation(self.norms[layer % len(self.norms)](self.conv(x)))
+        return self.activate(self.conv(x), layer)
 
-    def forward_rows(self, rows: Tensor, taps: Tensor) -> Tensor:
-        """Compute the output at N cells only. The convolution must be local.
-
-        Args:
-            rows: (R, C) input cells.
-            taps: (N, 9) for each output, its inputs as 1 + their row; 0 stands for padding.
-        """
-        weight = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
-        patches = F.pad(rows, (0, 0, 1, 0)).index_select(0, taps.flatten())
-        output = F.linear(patches.view(len(taps), weight.shape[1]), weight, self.conv.bias)
-        return self.activation(self.norms[0](output))
+    def activate(self, x: Tensor, layer: int) -> Tensor:
+        """Apply the norm and the activation to the convolution's output on the given layer."""
+        return self.activation(self.norms[layer % len(self.norms)](x))

@@ -15,10 +15,16 @@ _MAX_WINDOWED_SHARE = 0.5
 
 
 class Tower(nn.Module):
-    """``depth`` hidden 3 x 3 convolutions and a linear 3 x 3 output, shared by all layers."""
+    """Hidden ``SharedConv``s and a linear 3 x 3 output, shared by all layers of a matrix."""
 
-    def __init__(
-        self,
+    def __init__(self, hidden: nn.ModuleList, output: nn.Conv2d) -> None:
+        super().__init__()
+        self.hidden = hidden
+        self.output = output
+
+    @classmethod
+    def build(
+        cls,
         in_channels: int,
         channels: int,
         out_channels: int,
@@ -26,26 +32,27 @@ class Tower(nn.Module):
         num_layers: int,
         norm_cfg: OptConfigType = None,
         act_cfg: OptConfigType = None,
-    ) -> None:
-        super().__init__()
+    ) -> "Tower":
+        """Make a tower of ``depth`` hidden convolutions. The activation defaults to ReLU."""
+        act_cfg = act_cfg or {"type": "ReLU", "inplace": True}
         widths = [in_channels] + [channels] * depth
-        self.hidden = nn.ModuleList(
+        hidden = nn.ModuleList(
             SharedConv(width, channels, num_layers, norm_cfg=norm_cfg, act_cfg=act_cfg)
             for width in widths[:-1]
         )
-        self.output = SharedConv(widths[-1], out_channels, num_layers)
+        return cls(hidden, nn.Conv2d(widths[-1], out_channels, 3, padding=1))
 
     @property
     def convs(self) -> list[SharedConv]:
-        return [conv for conv in (*self.hidden, self.output) if isinstance(conv, SharedConv)]
+        return [conv for conv in self.hidden if isinstance(conv, SharedConv)]
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         """Return one (B, out_channels, H, W) map for each input map."""
         outputs = []
         for layer, x in enumerate(maps):
-            for conv in self.convs:
+            for conv in self.hidden:
                 x = conv(x, layer)
-            outputs.append(x)
+            outputs.append(self.output(x))
         return outputs
 
 
@@ -60,20 +67,21 @@ class Windows:
     Attributes:
         inputs: The input cells that are needed.
         counts: How many cells each convolution outputs.
-        taps: (counts[0], 9) inputs of those cells, as ``SharedConv.forward_rows`` takes them.
+        taps: (counts[0], 9) the inputs of each such cell, as 1 + their row; 0 stands for padding.
         wanted: The row of each wanted cell in the last output.
     """
 
     def __init__(self, grid: CellGrid, batch_size: int, cells: Tensor, depth: int) -> None:
         reached = cells.new_zeros(batch_size * grid.size, dtype=torch.bool)
-        reached = reached.index_fill(0, cells, True).view(batch_size, grid.size)
-        rings = [reached]
+        rings = [reached.index_fill(0, cells, True).view(batch_size, grid.size)]
         for _ in range(depth):
             rings.append(F.pad(rings[-1], (0, 1))[:, grid.neighbours].any(-1))
         needed = torch.stack(rings[::-1]).flatten(1)
         num_inputs, *self.counts = needed.sum(1).tolist()
         order = needed.sum(0).argsort(descending=True, stable=True)
-        row = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)).to(order))
+        row = torch.empty_like(order).scatter_(
+            0, order, torch.arange(len(order), device=order.device)
+        )
         first = order[: self.counts[0]]
         tap = F.pad(row.view(batch_size, grid.size) + 1, (0, 1))
         self.inputs = order[:num_inputs]
@@ -81,24 +89,34 @@ class Windows:
         self.wanted = row[cells]
 
     def run(self, tower: Tower, rows: Tensor) -> Tensor:
-        """Return the tower's output at the wanted cells, given the rows of ``inputs``."""
-        for conv, count in zip(tower.convs, self.counts, strict=True):
-            rows = conv.forward_rows(rows, self.taps[:count])
-        return rows[self.wanted]
+        """Return a local tower's output at the wanted cells, given the rows of ``inputs``."""
+        for block, count in zip(tower.convs, self.counts[:-1], strict=True):
+            rows = block.activate(self._convolve(block.conv, rows, count), layer=0)
+        return self._convolve(tower.output, rows, self.counts[-1])[self.wanted]
+
+    def _convolve(self, conv: nn.Conv2d, rows: Tensor, count: int) -> Tensor:
+        weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
+        patches = F.pad(rows, (0, 0, 1, 0)).index_select(0, self.taps[:count].flatten())
+        return F.linear(patches.view(count, weight.shape[1]), weight, conv.bias)
 
 
 def read_towers(
     towers: Sequence[Tower], maps: Sequence[Tensor], grid: CellGrid, cells: Tensor
 ) -> list[Tensor]:
-    """Return each tower's (N, out_channels) output at N cells, by the cheaper exact route.
+    """Return each tower's (N, out_channels) fp32 output at N cells, by the cheaper exact route.
 
     The towers must be equally deep. Cells may repeat. With no cells the outputs are empty, and
     every parameter still gets a (zero) gradient.
     """
     if all(conv.is_local for tower in towers for conv in tower.convs):
-        batch_size, depth = len(maps[0]), len(towers[0].convs)
+        batch_size, depth = len(maps[0]), len(towers[0].hidden) + 1
         windows = Windows(grid, batch_size, cells, depth)
         if sum(windows.counts) <= _MAX_WINDOWED_SHARE * depth * batch_size * grid.size:
             rows = flatten_cells(maps).index_select(0, windows.inputs)
-            return [windows.run(tower, rows) for tower in towers]
-    return [flatten_cells(tower(maps))[cells] for tower in towers]
+            return [windows.run(tower, rows).float() for tower in towers]
+    return read_maps([tower(maps) for tower in towers], cells)
+
+
+def read_maps(outputs: Sequence[Sequence[Tensor]], cells: Tensor) -> list[Tensor]:
+    """Return what :func:`read_towers` does, from the towers' dense outputs."""
+    return [flatten_cells(maps)[cells].float() for maps in outputs]

@@ -19,7 +19,7 @@ class MatrixNeck(BaseModule):
     neighbour, and one of stride (2, 1) every layer below it from the one above.
 
     Args:
-        layout: The layers to output. ``MatrixDetector`` passes its own.
+        layout: The layers to output. The detector passes its own.
         channels: Channels of every level of the pyramid, and of every output.
         pyramid: Any neck whose outputs start at the layout's base stride and halve from there,
             such as ``FPN`` or ``PAFPN``. Without one, the inputs must be such a pyramid.
@@ -72,5 +72,5 @@ class MatrixNeck(BaseModule):
         unused = [x for level, x in enumerate(diagonal, 1) if level not in self._levels]
         if unused and self.training:
             # Distributed training waits for a gradient on every parameter; this sum is zero.
-            outputs[-1] = outputs[-1] + sum(x[:0].sum() for x in unused).to(outputs[-1].dtype)
+            outputs[-1] = outputs[-1] + sum(x[:0].sum() for x in unused)
         return tuple(outputs)

@@ -4,10 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from mmdet.structures.bbox import bbox_flip
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...ops import batched_soft_nms
+
+# What MMDetection's `nms=dict(type=...)` means in the keywords of our op.
+_MMDET_NMS_TYPES: dict[str, dict[str, Any]] = {
+    "nms": {"method": "hard", "min_score": 0},
+    "soft_nms": {"method": "linear"},
+}
 
 
 class Candidates(NamedTuple):
@@ -23,6 +30,11 @@ class Candidates(NamedTuple):
     labels: Tensor
     corner_scores: Tensor
 
+    @classmethod
+    def of(cls, image: Tensor, boxes: Tensor, scores: Tensor, labels: Tensor) -> "Candidates":
+        """Make candidates whose two corners are both as certain as the box."""
+        return cls(image, boxes, scores, labels, scores[:, None].expand(-1, 2))
+
     def take(self, index: Tensor) -> "Candidates":
         return Candidates(*(field[index] for field in self))
 
@@ -35,8 +47,7 @@ class Candidates(NamedTuple):
     def unmirror(self, batch_size: int, width: int) -> "Candidates":
         """Hand the boxes of images ``batch_size`` and up to the images that they mirror."""
         mirrored = self.image[:, None] >= batch_size
-        x1, y1, x2, y2 = self.boxes.unbind(-1)
-        boxes = torch.stack([width - x2, y1, width - x1, y2], -1).where(mirrored, self.boxes)
+        boxes = bbox_flip(self.boxes, (0, width)).where(mirrored, self.boxes)
         return self._replace(image=self.image % batch_size, boxes=boxes)
 
 
@@ -48,9 +59,9 @@ def to_detections(
     Args:
         metas: Each image's ``img_shape``, its ``scale_factor`` if ``rescale``, and its
             ``img_offset`` if it does not start at the input's top-left corner.
-        cfg: ``max_per_img``, ``min_bbox_size`` and ``nms``, the keywords of ``soft_nms``. Boxes
-            are merged if those include ``merge_exponent``. With ``nms=None`` the boxes are
-            neither clipped, filtered nor suppressed.
+        cfg: ``max_per_img``, ``min_bbox_size`` and ``nms``, the keywords of ``soft_nms`` or
+            MMDetection's own setting. Boxes are merged if it has a ``merge_exponent``. With
+            ``nms=None`` they are neither clipped, filtered nor suppressed.
         rescale: Whether to return boxes in pixels of the original image.
     """
 
@@ -91,7 +102,8 @@ def _suppress(
         padded.labels.where(slots >= 0, -1),
         max_num=limit,
         merge_weights=padded.corner_scores if "merge_exponent" in nms else None,
-        **nms,
+        **(_MMDET_NMS_TYPES[nms["type"]] if "type" in nms else {})
+        | {key: value for key, value in nms.items() if key != "type"},
     )
     filled = torch.arange(keep.shape[1], device=keep.device) < counts[:, None]
     dets, source = dets[filled], slots.gather(1, keep.clamp(min=0))[filled]

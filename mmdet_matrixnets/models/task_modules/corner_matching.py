@@ -1,53 +1,14 @@
-"""From corner heatmaps to pairs of corners."""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Which top-left and bottom-right corners make a box."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...matrix import MatrixLayout
 from ..layers import CellGrid
+from .peaks import Peaks
 
 # An offset moves a corner by at most a cell, so the size of a pair changes by at most two.
 _OFFSET_SLACK = 2
-
-
-class Peaks(NamedTuple):
-    """N local maxima of a batch of heatmaps. ``point`` is (N, 2), the others (N,)."""
-
-    image: Tensor
-    layer: Tensor
-    point: Tensor
-    label: Tensor
-    score: Tensor
-
-    def take(self, index: Tensor) -> "Peaks":
-        return Peaks(*(field[index] for field in self))
-
-
-def find_peaks(logits: Sequence[Tensor], grid: CellGrid, per_layer: int) -> Peaks:
-    """Return the best 3 x 3 maxima of each image and layer, over all classes.
-
-    Args:
-        logits: One (B, K, H, W) heatmap per layer.
-        per_layer: How many to keep at most.
-    """
-    num_classes = logits[0].shape[1]
-    values, places = [], []
-    for start, x in zip(grid.starts, logits, strict=True):
-        x = x.float()
-        x = x.where(x == F.max_pool2d(x, 3, stride=1, padding=1), -torch.inf)
-        x = x.permute(0, 2, 3, 1).flatten(1)
-        best = x.topk(min(per_layer, x.shape[1]))
-        values.append(best.values)
-        places.append(best.indices + start * num_classes)
-    value = torch.cat(values, 1)
-    image, column = (value > -torch.inf).nonzero(as_tuple=True)
-    place = torch.cat(places, 1)[image, column]
-    cell, label = place // num_classes, place % num_classes
-    return Peaks(image, grid.layer[cell], grid.point[cell], label, value[image, column].sigmoid())
 
 
 def possible_pairs(
@@ -65,7 +26,7 @@ def possible_pairs(
     """
     first, second = _join(
         *(
-            (p.image * len(layout) + p.layer) * num_classes + p.label
+            (p.image * len(layout) + p.layer) * num_classes + p.channel
             for p in (top_left, bottom_right)
         )
     )

@@ -1,0 +1,3 @@
+_base_ = "./xcornernet_r50_x19.py"
+
+model = dict(layout=dict(layers=5))

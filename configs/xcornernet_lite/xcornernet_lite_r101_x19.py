@@ -1,0 +1,3 @@
+_base_ = "./xcornernet_lite_r50_x19.py"
+
+model = dict(backbone=dict(depth=101, init_cfg=dict(checkpoint="hf://timm/resnet101.tv_in1k")))

@@ -1,0 +1,3 @@
+_base_ = "./xcornernet_lite_r50_x19_authors.py"
+
+model = dict(backbone=dict(depth=152, init_cfg=dict(checkpoint="hf://timm/resnet152.tv_in1k")))

@@ -1,0 +1,28 @@
+_base_ = [
+    "../_base_/xmask_rcnn_r50.py",
+    "../_base_/small_recipe.py",
+    "../_base_/runtime.py",
+]
+
+model = dict(
+    data_preprocessor=dict(pad_size_divisor=8),
+    backbone=dict(
+        depth=18, norm_eval=False, init_cfg=dict(checkpoint="hf://timm/resnet18.tv_in1k")
+    ),
+    neck=dict(channels=64, pyramid=dict(in_channels=[64, 128, 256, 512], out_channels=64)),
+    rpn_head=dict(in_channels=64, feat_channels=64, anchor_generator=dict(scales=[4])),
+    roi_head=dict(
+        bbox_head=dict(in_channels=64, fc_out_channels=256),
+        mask_head=dict(in_channels=64, conv_out_channels=64, num_convs=2),
+    ),
+    train_cfg=dict(
+        rpn_proposal=dict(nms_pre=300, max_per_img=300), rcnn=dict(sampler=dict(num=128))
+    ),
+    test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=300)),
+)
+
+_base_.train_dataloader.dataset.pipeline[1].with_mask = True
+_base_.val_dataloader.dataset.pipeline[2].with_mask = True
+_base_.test_dataloader.dataset.pipeline[2].with_mask = True
+val_evaluator = dict(metric=["bbox", "segm"])
+test_evaluator = val_evaluator

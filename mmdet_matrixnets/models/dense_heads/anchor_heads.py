@@ -1,0 +1,138 @@
+"""RetinaNet's head and the region proposal network, on a matrix."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from mmdet.models.dense_heads import AnchorHead, RetinaHead, RPNHead
+from mmdet.models.utils import unpack_gt_instances
+from mmdet.registry import MODELS
+from mmdet.structures import SampleList
+from mmdet.utils import ConfigType, InstanceList, OptConfigType
+from torch import Tensor
+
+from ...matrix import MatrixLayout
+from ..layers import CellGrid, Tower, flatten_cells, read_maps, read_towers
+from ..task_modules.candidates import Candidates, to_detections
+from ..task_modules.peaks import find_peaks
+from .candidate_head import CandidateHead, Maps, Regressor
+
+
+@MODELS.register_module()
+class XRetinaHead(CandidateHead, RetinaHead):
+    """``RetinaHead``, with the same weights, whose box tower runs only where it is read.
+
+    Args:
+        layout: The layers that the neck outputs. The detector passes its own.
+        act_cfg: The towers' activation; ReLU by default.
+        kwargs: The arguments of ``RetinaHead``, with a ``MatrixAnchorGenerator``. Any
+            ``norm_cfg`` but ``CellNorm`` makes the box tower run dense.
+    """
+
+    default_test_cfg: ClassVar[Mapping[str, Any]] = {
+        "nms_pre": 1000,
+        "score_thr": 0.05,
+        "nms": {"type": "nms", "iou_threshold": 0.5},
+        "max_per_img": 100,
+    }
+
+    def __init__(
+        self, layout: MatrixLayout | ConfigType, act_cfg: OptConfigType = None, **kwargs: Any
+    ) -> None:
+        self.layout = MatrixLayout.build(layout)
+        self.act_cfg = act_cfg
+        super().__init__(**kwargs)
+        if not self.use_sigmoid_cls or self.conv_cfg:
+            raise ValueError("XRetinaHead needs a sigmoid loss_cls, and takes no conv_cfg")
+
+    def _init_layers(self) -> None:
+        shape = (self.stacked_convs, len(self.layout), self.norm_cfg, self.act_cfg)
+        classes, boxes = (
+            Tower.build(self.in_channels, self.feat_channels, self.num_base_priors * width, *shape)
+            for width in (self.cls_out_channels, 4)
+        )
+        # The parts are stored under RetinaHead's names, so that the two exchange checkpoints.
+        self.cls_convs, self.retina_cls = classes.hidden, classes.output
+        self.reg_convs, self.retina_reg = boxes.hidden, boxes.output
+
+    def forward(self, x: Maps) -> tuple[Maps, Maps]:
+        return self._classify(x), Tower(self.reg_convs, self.retina_reg)(x)
+
+    def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
+        instances, crowds, metas = unpack_gt_instances(batch_data_samples)
+        anchors, valid = self.get_anchors([m.shape[-2:] for m in x], metas, x[0].device)
+        *by_layer, count = self.get_targets(anchors, valid, instances, metas, crowds)
+        labels, weights, targets, _ = (torch.cat(maps, 1).flatten(0, 1) for maps in by_layer)
+        logits = flatten_cells(self._classify(x)).float().view(-1, self.cls_out_channels)
+        positive = (labels < self.num_classes).nonzero()[:, 0]
+        boxes = _read_deltas(self, self._regressor(x), positive)
+        if self.reg_decoded_bbox:
+            priors = torch.cat(anchors[0])
+            boxes = self.bbox_coder.decode(priors[positive % len(priors)], boxes)
+        return {
+            "loss_cls": self.loss_cls(logits, labels, weights, avg_factor=count),
+            "loss_bbox": self.loss_bbox(boxes, targets[positive], avg_factor=count),
+        }
+
+    def candidates(self, x: Maps) -> Candidates:
+        return _decode(self, self._classify(x), self._regressor(x), self.decoding)
+
+    def _classify(self, x: Maps) -> Maps:
+        return Tower(self.cls_convs, self.retina_cls)(x)
+
+    def _regressor(self, x: Maps) -> Regressor:
+        towers = [Tower(self.reg_convs, self.retina_reg)]
+        return partial(read_towers, towers, x, CellGrid.of(x, self.layout.strides))
+
+
+@MODELS.register_module()
+class XRPNHead(RPNHead):
+    """``RPNHead`` that suppresses duplicates across layers, not only within each.
+
+    Several layers of a matrix see each object, and their copies would fill the proposals.
+
+    Args:
+        layout: The layers that the neck outputs. The detector passes its own.
+        kwargs: The arguments of ``RPNHead``, with a ``MatrixAnchorGenerator``.
+    """
+
+    def __init__(self, layout: MatrixLayout | ConfigType, **kwargs: Any) -> None:
+        self.layout = MatrixLayout.build(layout)
+        super().__init__(**kwargs)
+        if not self.use_sigmoid_cls:
+            raise ValueError("XRPNHead needs a sigmoid loss_cls")
+
+    @torch.no_grad()
+    def predict_by_feat(
+        self,
+        cls_scores: Maps,
+        bbox_preds: Maps,
+        *,
+        batch_img_metas: list[dict],
+        cfg: OptConfigType = None,
+        rescale: bool = False,
+    ) -> InstanceList:
+        settings = cfg or self.test_cfg
+        proposals = _decode(self, cls_scores, partial(read_maps, [bbox_preds]), settings)
+        return to_detections(proposals, batch_img_metas, settings, rescale)
+
+
+def _decode(
+    head: AnchorHead, logits: Maps, regressor: Regressor, cfg: Mapping[str, Any]
+) -> Candidates:
+    """Decode each layer's ``nms_pre`` best pairs of an anchor and a class."""
+    grid = CellGrid.of(logits, head.layout.strides)
+    peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg.get("score_thr", 0))
+    shape, label = peaks.channel // head.cls_out_channels, peaks.channel % head.cls_out_channels
+    base = torch.stack(head.prior_generator.base_anchors).to(grid.scales)
+    anchors = base[peaks.layer, shape] + (peaks.point * grid.scales[peaks.layer]).repeat(1, 2)
+    deltas = _read_deltas(head, regressor, peaks.cell * head.num_base_priors + shape)
+    return Candidates.of(peaks.image, head.bbox_coder.decode(anchors, deltas), peaks.score, label)
+
+
+def _read_deltas(head: AnchorHead, regressor: Regressor, anchors: Tensor) -> Tensor:
+    """Return the (N, 4) box outputs of anchors that are numbered by cell, then by shape."""
+    (rows,) = regressor(anchors // head.num_base_priors)
+    row = torch.arange(len(anchors), device=anchors.device)
+    return rows.unflatten(1, (head.num_base_priors, 4))[row, anchors % head.num_base_priors]

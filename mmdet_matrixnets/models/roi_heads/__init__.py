@@ -1,0 +1,4 @@
+from .matrix_roi_extractor import MatrixRoIExtractor
+from .matrix_roi_head import MatrixRoIHead
+
+__all__ = ["MatrixRoIExtractor", "MatrixRoIHead"]

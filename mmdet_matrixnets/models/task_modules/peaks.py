@@ -1,0 +1,57 @@
+"""The best cells of a batch of score maps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..layers import CellGrid
+
+
+class Peaks(NamedTuple):
+    """N entries of score maps. ``cell`` is their number in the grid; ``point`` is (N, 2)."""
+
+    image: Tensor
+    layer: Tensor
+    cell: Tensor
+    point: Tensor
+    channel: Tensor
+    score: Tensor
+
+    def take(self, index: Tensor) -> "Peaks":
+        return Peaks(*(field[index] for field in self))
+
+
+def find_peaks(
+    logits: Sequence[Tensor],
+    grid: CellGrid,
+    per_layer: int,
+    score_thr: float = 0,
+    local_maxima: bool = False,
+) -> Peaks:
+    """Return the best entries of each image and layer, over all cells and channels.
+
+    Args:
+        logits: One (B, C, H, W) map per layer.
+        per_layer: How many to keep at most.
+        score_thr: The probability that an entry must exceed.
+        local_maxima: Whether it must also be the largest of its channel within 3 x 3 cells.
+    """
+    channels = logits[0].shape[1]
+    values, places = [], []
+    for start, x in zip(grid.starts, logits, strict=True):
+        x = x.float()
+        if local_maxima:
+            x = x.where(x == F.max_pool2d(x, 3, stride=1, padding=1), -torch.inf)
+        x = x.permute(0, 2, 3, 1).flatten(1)
+        best = x.topk(min(per_layer, x.shape[1]))
+        values.append(best.values)
+        places.append(best.indices + start * channels)
+    score = torch.cat(values, 1).sigmoid()
+    image, column = (score > score_thr).nonzero(as_tuple=True)
+    place = torch.cat(places, 1)[image, column]
+    cell, channel = place // channels, place % channels
+    number = image * grid.size + cell
+    return Peaks(image, grid.layer[cell], number, grid.point[cell], channel, score[image, column])

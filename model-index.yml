@@ -1,0 +1,5 @@
+Import:
+- configs/xcornernet/metafile.yml
+- configs/xcornernet_lite/metafile.yml
+- configs/xretinanet/metafile.yml
+- configs/xmask_rcnn/metafile.yml

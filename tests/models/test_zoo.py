@@ -1,0 +1,55 @@
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from mmdet.registry import MODELS
+from mmengine.config import Config
+from support import random_boxes, sample
+
+ROOT = Path(__file__).parents[2]
+CONFIGS = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("configs/[!_]*/*.py"))
+
+
+@pytest.mark.parametrize("path", CONFIGS)
+def test_a_config_builds_what_its_name_says(path):
+    cfg = Config.fromfile(ROOT / path)
+    with torch.device("meta"):
+        model = MODELS.build(cfg.model)
+    depth = int(re.search(r"_r(\d+)_", path)[1])
+    assert model.backbone.depth == depth
+    assert f"resnet{depth}." in cfg.model.backbone.init_cfg.checkpoint
+    if layers := re.search(r"_x(\d+)", path):
+        assert len(model.layout) == int(layers[1])
+    assert ("MaskEdgeLoss" in cfg.pretty_text) == ("_mel" in path)
+
+
+def test_the_index_and_the_readmes_list_every_config():
+    index = yaml.safe_load((ROOT / "model-index.yml").read_text())
+    metafiles = [yaml.safe_load((ROOT / path).read_text()) for path in index["Import"]]
+    assert sorted(model["Config"] for file in metafiles for model in file["Models"]) == CONFIGS
+    for path in map(Path, CONFIGS):
+        assert f"({path.name})" in (ROOT / path.parent / "README.md").read_text()
+
+
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+
+
+def test_the_examples_of_the_manual_train(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    files = {re.match(r"# (\S+)", text)[1]: text for text in EXAMPLES}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text.replace('"configs/', f'"{ROOT}/configs/'))
+    configs = [name for name, text in files.items() if "_base_ =" in text]
+    assert len(configs) == 3
+    for name in configs:
+        model = MODELS.build(Config.fromfile(tmp_path / name).model)
+        images, samples = (
+            torch.randn(2, 3, 64, 96),
+            [sample((64, 96), random_boxes(3, (64, 96)))] * 2,
+        )
+        model.parse_losses(model.loss(images, samples))[0].backward()
+        assert model.neck.wide_conv.conv.weight.grad.any(), name
+        with torch.no_grad():
+            assert "bboxes" in model.eval().predict(images, samples)[0].pred_instances
