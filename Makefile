@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc startup -type f ! -name '*.pyc')
+MMDET_FACING := tests/cli tests/datasets tests/evaluation tests/models
+
+.PHONY: setup demo test test-slow test-upstream lint bench gpu-check
+
+setup: $(VENV)/.package
+
+# The lock is complete, so nothing is resolved. That keeps out opencv-python, which mmcv asks for,
+# which needs libGL, and which would overwrite the headless build.
+$(VENV)/.dependencies: requirements/lock.txt
+	@echo "Installing PyTorch and MMDetection into $(VENV); this takes a few minutes."
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) install --no-deps -r requirements/lock.txt
+	@touch $@
+
+$(VENV)/.package: $(VENV)/.dependencies $(BUILD_INPUTS)
+	@echo "Compiling the ops."
+	@$(PIP) install --no-deps --no-build-isolation --editable .
+	@touch $@
+
+demo: setup
+	@$(BIN)/matrixnets demo
+
+test: setup
+	$(BIN)/python -m pytest
+
+test-slow: setup
+	$(BIN)/python -m pytest -m slow
+
+$(VENV)/upstream: requirements/upstream.txt | setup
+	@rm -rf $@
+	@$(PIP) install --no-deps --target $@ -r $<
+
+test-upstream: $(VENV)/upstream
+	PYTHONPATH=$(abspath $<) $(BIN)/python -m pytest $(MMDET_FACING)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: setup
+	@for name in xcornernet soft_nms roi_align; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+gpu-check: setup
+	@PYTHON=$(BIN)/python benchmarks/gpu_check.sh
