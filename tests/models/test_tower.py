@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, read_towers
 from mmdet_matrixnets.models.layers.tower import Windows
+from mmdet_matrixnets.models.layers.winograd import convolve_tiles, cover
 
 RELU = {"type": "ReLU"}
 shapes = st.lists(st.tuples(st.integers(1, 14), st.integers(1, 14)), min_size=1, max_size=3)
@@ -43,6 +44,29 @@ def test_windows_equal_dense_towers_in_outputs_and_gradients(shapes, depth, norm
         torch.autograd.grad(windowed, inputs, upstream),
         torch.autograd.grad(dense, inputs, upstream, materialize_grads=True),
     )
+
+
+@settings(max_examples=30)
+@given(shapes)
+def test_tiles_equal_a_plain_convolution_in_outputs_and_gradients(shapes):
+    tower, maps, grid = make([*shapes, (40, 33)], depth=0)  # More tiles than one chunk holds.
+    tiled = convolve_tiles(tower.output, flatten_cells(maps), cover(grid, 2))
+    plain = [tower.output(x) for x in maps]
+    assert_close(grid.unflatten(tiled), plain)
+    upstream, inputs = torch.randn_like(tiled), [*maps, *tower.parameters()]
+    assert_close(
+        torch.autograd.grad(tiled, inputs, upstream),
+        torch.autograd.grad(flatten_cells(plain), inputs, upstream),
+    )
+
+
+def test_a_wide_tiled_tower_keeps_the_precision_of_fp32():
+    tower = Tower.build(128, 128, 3, 4, 2, {"type": "CellNorm"})
+    maps = [torch.randn(1, 128, 13, 22), torch.randn(1, 128, 1, 3)]
+    assert tower.suits_tiles(maps[0])
+    tiled = tower.everywhere(maps, CellGrid.of(maps, ((8, 8),) * 2))
+    exact = tower.double()([x.double() for x in maps])
+    assert_close(tiled, exact, check_dtype=False, rtol=0, atol=3e-5)
 
 
 def test_overlapping_windows_share_their_cells():

@@ -6,9 +6,8 @@ import torch
 import yaml
 from mmdet.registry import MODELS
 from mmengine.config import Config
-from support import random_boxes, sample
+from support import ROOT, random_boxes, sample
 
-ROOT = Path(__file__).parents[2]
 CONFIGS = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("configs/[!_]*/*.py"))
 
 

@@ -57,7 +57,7 @@ class XRetinaHead(CandidateHead, RetinaHead):
         self.reg_convs, self.retina_reg = boxes.hidden, boxes.output
 
     def forward(self, x: Maps) -> tuple[Maps, Maps]:
-        return self._classify(x), Tower(self.reg_convs, self.retina_reg)(x)
+        return Tower(self.cls_convs, self.retina_cls)(x), Tower(self.reg_convs, self.retina_reg)(x)
 
     def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
         instances, crowds, metas = unpack_gt_instances(batch_data_samples)
@@ -79,7 +79,8 @@ class XRetinaHead(CandidateHead, RetinaHead):
         return _decode(self, self._classify(x), self._regressor(x), self.decoding)
 
     def _classify(self, x: Maps) -> Maps:
-        return Tower(self.cls_convs, self.retina_cls)(x)
+        grid = CellGrid.of(x, self.layout.strides)
+        return Tower(self.cls_convs, self.retina_cls).everywhere(x, grid)
 
     def _regressor(self, x: Maps) -> Regressor:
         towers = [Tower(self.reg_convs, self.retina_reg)]

@@ -145,7 +145,7 @@ class KeypointHead(CandidateHead, BaseDenseHead):
         by_keypoint = zip(*map(self.towers, self.regressions), strict=True)
         return Outputs(
             grid,
-            [tower(x) for tower in self.towers("heatmap")],
+            [tower.everywhere(x, grid) for tower in self.towers("heatmap")],
             [partial(read_towers, towers, x, grid) for towers in by_keypoint],
         )
 

@@ -35,6 +35,7 @@ class CellGrid:
         device: torch.device,
     ) -> None:
         areas = [height * width for height, width in shapes]
+        self.shapes = shapes
         self.size = sum(areas)
         self.starts = [sum(areas[:index]) for index in range(len(areas))]
         self._starts = torch.tensor(self.starts, device=device)
@@ -53,6 +54,12 @@ class CellGrid:
         if len(maps) != len(strides):
             raise ValueError(f"the layout has {len(strides)} layers, but got {len(maps)} maps")
         return _cached_grid(tuple(x.shape[-2:] for x in maps), strides, maps[0].device)
+
+    def unflatten(self, rows: Tensor) -> list[Tensor]:
+        """Undo :func:`flatten_cells`, without a copy."""
+        parts = rows.unflatten(0, (-1, self.size)).split([h * w for h, w in self.shapes], 1)
+        shaped = (x.unflatten(1, shape) for x, shape in zip(parts, self.shapes, strict=True))
+        return [x.permute(0, 3, 1, 2) for x in shaped]
 
     def number(self, image: Tensor | int, layer: Tensor, point: Tensor) -> Tensor:
         """Return the numbers of integer points (..., 2); the arguments broadcast."""

@@ -9,9 +9,13 @@ from torch import Tensor, nn
 
 from .cell_grid import CellGrid, flatten_cells
 from .shared_conv import SharedConv
+from .winograd import convolve_tiles, cover
 
-# Gathering makes a windowed cell dearer than a dense one. Above this share of cells, dense wins.
-_MAX_WINDOWED_SHARE = 0.5
+# Gathering makes a windowed cell dearer than a dense one. Above these shares of cells, dense wins.
+_MAX_WINDOWED_SHARE = 0.6
+_MAX_WINDOWED_SHARE_OF_TILED = 0.35
+# With fewer channels, Winograd's transforms cost what its products save.
+_MIN_TILED_CHANNELS = 128
 
 
 class Tower(nn.Module):
@@ -46,8 +50,28 @@ class Tower(nn.Module):
     def convs(self) -> list[SharedConv]:
         return [conv for conv in self.hidden if isinstance(conv, SharedConv)]
 
+    @property
+    def is_local(self) -> bool:
+        """Whether each step depends on the nine cells around a cell, and on nothing else."""
+        return all(conv.is_local for conv in self.convs)
+
+    def suits_tiles(self, x: Tensor) -> bool:
+        """Whether Winograd's convolution is faster on such maps, and precise enough."""
+        in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        wide = self.output.in_channels >= _MIN_TILED_CHANNELS
+        return x.is_cpu and in_fp32 and wide and self.is_local
+
+    def everywhere(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
+        """Return what ``forward`` does, by the faster route."""
+        if not self.suits_tiles(maps[0]):
+            return self(maps)
+        rows, tiles = flatten_cells(maps), cover(grid, len(maps[0]))
+        for block in self.convs:
+            rows = block.activate(convolve_tiles(block.conv, rows, tiles), layer=0)
+        return grid.unflatten(convolve_tiles(self.output, rows, tiles))
+
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        """Return one (B, out_channels, H, W) map for each input map."""
+        """Return one (B, out_channels, H, W) map for each input map, by plain convolutions."""
         outputs = []
         for layer, x in enumerate(maps):
             for conv in self.hidden:
@@ -108,13 +132,15 @@ def read_towers(
     The towers must be equally deep. Cells may repeat. With no cells the outputs are empty, and
     every parameter still gets a (zero) gradient.
     """
-    if all(conv.is_local for tower in towers for conv in tower.convs):
+    if all(tower.is_local for tower in towers):
         batch_size, depth = len(maps[0]), len(towers[0].hidden) + 1
         windows = Windows(grid, batch_size, cells, depth)
-        if sum(windows.counts) <= _MAX_WINDOWED_SHARE * depth * batch_size * grid.size:
+        tiled = towers[0].suits_tiles(maps[0])
+        share = _MAX_WINDOWED_SHARE_OF_TILED if tiled else _MAX_WINDOWED_SHARE
+        if sum(windows.counts) <= share * depth * batch_size * grid.size:
             rows = flatten_cells(maps).index_select(0, windows.inputs)
             return [windows.run(tower, rows).float() for tower in towers]
-    return read_maps([tower(maps) for tower in towers], cells)
+    return read_maps([tower.everywhere(maps, grid) for tower in towers], cells)
 
 
 def read_maps(outputs: Sequence[Sequence[Tensor]], cells: Tensor) -> list[Tensor]:
