@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc startup -type f ! -name '*.pyc')
 MMDET_FACING := tests/cli tests/datasets tests/evaluation tests/models
 
@@ -26,17 +27,17 @@ demo: setup
 	@$(BIN)/matrixnets demo
 
 test: setup
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 test-slow: setup
-	$(BIN)/python -m pytest -m slow
+	$(PYTEST) -m slow
 
 $(VENV)/upstream: requirements/upstream.txt | setup
 	@rm -rf $@
 	@$(PIP) install --no-deps --target $@ -r $<
 
 test-upstream: $(VENV)/upstream
-	PYTHONPATH=$(abspath $<) $(BIN)/python -m pytest $(MMDET_FACING)
+	PYTHONPATH=$(abspath $<) $(PYTEST) $(MMDET_FACING)
 
 lint: setup
 	$(BIN)/ruff check

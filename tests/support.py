@@ -1,4 +1,10 @@
-"""Small models and batches for the tests."""
+"""Small models, batches and runs for the tests."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +16,7 @@ from mmengine.structures import InstanceData
 
 from mmdet_matrixnets.cli.common import load_config
 
+ROOT = Path(__file__).parents[1]
 FAMILIES = [
     f"{family}_r18_x19_small"
     for family in ("xcornernet", "xcornernet_lite", "xretinanet", "xmask_rcnn")
@@ -95,3 +102,13 @@ def random_boxes(count, shape):
 
 def map_shapes(layout, shape):
     return [(-(-shape[0] // sy), -(-shape[1] // sx)) for sy, sx in layout.strides]
+
+
+def launch(script, *args):
+    """Run a script of tools/ on a free port; on the CPU unless there are two GPUs."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        env = os.environ | {"PORT": str(probe.getsockname()[1]), "PYTHON": sys.executable}
+    if torch.cuda.device_count() < 2:
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    subprocess.run([ROOT / "tools" / script, *args], env=env, check=True, timeout=600)

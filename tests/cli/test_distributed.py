@@ -1,25 +1,10 @@
 import json
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
-from support import FAMILIES, SMALL
+from support import ROOT, SMALL, launch
 
-ROOT = Path(__file__).parents[2]
 CONFIG = str(ROOT / "configs/xcornernet/xcornernet_r50_x19.py")
-
-
-def launch(script, *args):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        env = os.environ | {"PORT": str(probe.getsockname()[1]), "PYTHON": sys.executable}
-    if torch.cuda.device_count() < 2:
-        env["CUDA_VISIBLE_DEVICES"] = ""
-    subprocess.run([ROOT / "tools" / script, *args], env=env, check=True, timeout=600)
 
 
 def test_two_ranks_train_when_one_has_no_boxes(scenes, options, tmp_path):
@@ -47,13 +32,3 @@ def test_two_ranks_evaluate_to_the_figures_of_one(trained, scenes, options, tmp_
     two, one = json.loads(log.read_text()), json.loads((trained / "metrics.json").read_text())
     assert one["coco/bbox_mAP"] > 0
     assert {key: two[key] for key in one} == pytest.approx(one)
-
-
-def test_every_family_trains_and_tests_with_tta_in_two_ranks(scenes, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
-    launch("launch.sh", "2", "../tests/cli/every_family.py", str(scenes), str(tmp_path))
-    for name in FAMILIES:
-        for precision in ("fp32", "amp"):
-            figures = json.loads((tmp_path / f"{name}-{precision}/tta.json").read_text())
-            assert figures["coco/bbox_mAP_3.5+"] >= 0
-            assert ("coco/segm_mAP_3.5+" in figures) == ("mask" in name)
