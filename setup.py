@@ -74,11 +74,7 @@ def cuda_libraries() -> list[Extension]:
 
 
 class BuildOps(build_ext):
-    """Builds the libraries side by side, and the CUDA one with nvcc."""
-
-    def finalize_options(self) -> None:
-        super().finalize_options()
-        self.parallel = self.parallel or True
+    """Builds the CPU libraries with the C++ compiler, and the CUDA one with nvcc."""
 
     def build_extension(self, ext: Extension) -> None:
         output = Path(self.get_ext_fullpath(ext.name))
@@ -122,5 +118,5 @@ setup(
     ext_modules=[*cuda_libraries(), *cpu_libraries()],
     distclass=WithDataFiles,
     cmdclass={"build_ext": BuildOps},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    options={"build_ext": {"parallel": 3}, "bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -92,7 +92,7 @@ def gpu_rows(device: torch.device) -> Iterator[list[object]]:
     for images, count in [(8, 5_000), (1, 5_000), (8, 500), (32, 9_000)]:
         each = [clustered(count, 8, 50, seed) for seed in range(images)]
         batch = [torch.stack(tensors).to(device) for tensors in zip(*each, strict=True)]
-        calls = {
+        calls: dict[str, Callable[[], object]] = {
             "loop": partial(loop_on_cpu, batch),
             "cpu": partial(ours_on_cpu, batch),
             "ours": partial(batched_soft_nms, *batch, max_num=100, **GAUSSIAN),

@@ -23,8 +23,6 @@ MATRIXNETS_INLINE V greater(V a, V b) {
   return a > b ? a : b;
 }
 
-MATRIXNETS_INLINE int64_t ceil_div(int64_t a, int64_t b) {
-  return (a + b - 1) / b;
-}
+MATRIXNETS_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace matrixnets

@@ -161,7 +161,8 @@ void roi_align(Pass pass, const std::vector<Tensor>& maps, const Tensor& pooled,
   const ScalarType exact = dtype == ScalarType::Double ? dtype : ScalarType::Float;
   check(rois, "rois", {count, 5}, exact, pooled);
   check(layers, "layers", {count}, ScalarType::Long, pooled);
-  check(pooled, "the pooled tensor", {count, channels, pooled.size(2), pooled.size(3)}, dtype, rois);
+  check(pooled, "the pooled tensor", {count, channels, pooled.size(2), pooled.size(3)}, dtype,
+        rois);
   for (const Tensor& map : maps) {
     STD_TORCH_CHECK(map.dim() == 4, "features has the wrong shape");
     check(map, "features", {maps[0].size(0), channels, map.size(2), map.size(3)},
@@ -181,7 +182,8 @@ void roi_align(Pass pass, const std::vector<Tensor>& maps, const Tensor& pooled,
     args.rois = data<Exact<S>>(rois);
     args.layer_of = data<int64_t>(layers);
     args.pooled = describe(pooled);
-    STD_TORCH_CHECK(args.pooled.height > 0 && args.pooled.width > 0, "output_size must be positive");
+    STD_TORCH_CHECK(args.pooled.height > 0 && args.pooled.width > 0,
+                    "output_size must be positive");
     for (size_t i = 0; i < maps.size(); ++i) {
       args.layers[i] = {describe(maps[i]), strides[2 * i], strides[2 * i + 1]};
     }

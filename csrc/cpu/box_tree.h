@@ -178,7 +178,8 @@ class BoxTree {
     unsigned reached = 0;
     for (int k = 0; k < kFan; k += kLanes) {
       const V shared = intersection(round.wide, node.boxes(k), image_.rule.offset);
-      const auto hit = (shared > round.least_intersection) & (simd::load(node.score + k) > kGone<T>);
+      const auto hit =
+          (shared > round.least_intersection) & (simd::load(node.score + k) > kGone<T>);
       reached |= simd::bits(hit) << k;
     }
     const auto entry_of = [&](int64_t p) { return (p >> kFanBits * level) - n * kFan; };

@@ -79,13 +79,30 @@ class ChannelBlock {
 
   void zero(int64_t begin, int64_t end) const {
     const int64_t channel_step = maps_.channel_step, step = maps_.column_step;
+    const auto clear = [](S* first, int64_t count, int64_t gap) {
+      if (gap == 1) return void(std::memset(static_cast<void*>(first), 0, count * sizeof(S)));
+      for (int64_t i = 0; i < count; ++i) first[i * gap] = S{};
+    };
     for_each_line(begin, end, [&](S* line, int64_t, int64_t length) {
-      if (step == 1) {
-        for (int c = 0; c < channels_; ++c) std::fill_n(line + c * channel_step, length, S{});
-        return;
+      if (channel_step == 1) {
+        for (int64_t x = 0; x < length; ++x) clear(line + x * step, channels_, 1);
+      } else {
+        for (int c = 0; c < channels_; ++c) clear(line + c * channel_step, length, step);
       }
-      for (int64_t x = 0; x < length; ++x) {
-        for (int c = 0; c < channels_; ++c) line[x * step + c * channel_step] = S{};
+    });
+  }
+
+  // Starts to load cells [begin, end). The hardware does not foresee so many short streams.
+  MATRIXNETS_INLINE void prefetch(int64_t begin, int64_t end) const {
+    constexpr int kLine = 64 / sizeof(S);
+    const int64_t channel_step = maps_.channel_step, step = maps_.column_step;
+    const int cells_apart = step == 1 ? kLine : 1, channels_apart = channel_step == 1 ? kLine : 1;
+    for_each_line(begin, end, [&](S* line, int64_t, int64_t length) {
+      for (int64_t x = 0; x < length + cells_apart - 1; x += cells_apart) {
+        const S* cell = line + lesser(x, length - 1) * step;
+        for (int c = 0; c < channels_; c += channels_apart) {
+          __builtin_prefetch(cell + c * channel_step);
+        }
       }
     });
   }

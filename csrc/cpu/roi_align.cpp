@@ -70,13 +70,21 @@ void for_each_task(const RoiArgs<T>& args, Run run) {
 }
 
 // Moves values from the map to the bins of the plan's k-th RoI, or gradients the other way.
-template <bool forward, typename T>
-void transfer(const MapPlan<T>& plan, size_t k, const Maps& pooled, Cell<T>* map, Cell<T>* bins) {
+// Meanwhile it prefetches a contiguous block of bins at `ahead`, which is to be copied next.
+template <bool forward, typename S, typename T>
+void transfer(const MapPlan<T>& plan, size_t k, const Maps& pooled, Cell<T>* map, Cell<T>* bins,
+              const S* ahead) {
+  constexpr size_t kBytesPerBin = sizeof(S) * Cell<T>::kChannels;
+  uintptr_t next = uintptr_t(ahead);
   const Tap<T>* taps = plan.taps.data();
   const size_t* rows = &plan.tap_starts[k * (pooled.height + pooled.width)];
   const size_t* columns = rows + pooled.height;
   for (int i = 0; i < pooled.height; ++i) {
     for (int j = 0; j < pooled.width; ++j, ++bins) {
+      for (size_t line = 0; line < kBytesPerBin; line += 64) {
+        __builtin_prefetch(reinterpret_cast<const void*>(next + line));
+      }
+      next += kBytesPerBin;
       Cell<T> bin = forward ? Cell<T>{} : *bins;
       const Tap<T>*left = taps + columns[j], *right = taps + columns[j + 1];
       for (const Tap<T>* y = taps + rows[i]; y != taps + rows[i + 1]; ++y) {
@@ -104,9 +112,13 @@ void RoiAlignKernels<S>::forward(const RoiArgs<Exact<S>>& args, Stream) {
   prefer_huge_pages<S>(pooled, args.count, args.channels);
   for_each_task(args, [&](const MapPlan<T>& plan, int64_t channel, Cell<T>* map, Cell<T>* bins) {
     const ChannelBlock<S> features(args.layers[plan.layer], plan.image, channel, args.channels);
-    for (const auto& span : plan.spans) features.pack(map, span.begin, span.end);
+    for (size_t k = 0; k < plan.spans.size(); ++k) {
+      const auto& upcoming = plan.spans[lesser(k + 1, plan.spans.size() - 1)];
+      features.prefetch(upcoming.begin, upcoming.end);
+      features.pack(map, plan.spans[k].begin, plan.spans[k].end);
+    }
     for (size_t k = 0; k < plan.rois.size(); ++k) {
-      transfer<true>(plan, k, pooled, map, bins);
+      transfer<true>(plan, k, pooled, map, bins, pooled.at<S>(plan.rois[k], channel));
       ChannelBlock<S>(pooled, plan.rois[k], channel, args.channels)
           .unpack(bins, 0, pooled.height * pooled.width);
     }
@@ -125,7 +137,8 @@ void RoiAlignKernels<S>::backward(const RoiArgs<Exact<S>>& args, bool, Stream) {
     for (size_t k = 0; k < plan.rois.size(); ++k) {
       ChannelBlock<S>(pooled, plan.rois[k], channel, args.channels)
           .pack(bins, 0, pooled.height * pooled.width);
-      transfer<false>(plan, k, pooled, map, bins);
+      const int64_t upcoming = plan.rois[lesser(k + 1, plan.rois.size() - 1)];
+      transfer<false>(plan, k, pooled, map, bins, pooled.at<S>(upcoming, channel));
     }
     const Layer& layer = args.layers[plan.layer];
     const ChannelBlock<S> grad(layer, plan.image, channel, args.channels);

@@ -56,13 +56,18 @@ struct MapPlan {
     }
     for (int64_t tile = 0; tile < int64_t(touched.size()); ++tile) {
       if (!touched[tile]) continue;
-      if (tile == 0 || !touched[tile - 1]) spans.push_back({tile * kTile, 0});
-      spans.back().end = lesser((tile + 1) * kTile, cells);
+      const int64_t begin = tile * kTile;
+      if (tile == 0 || !touched[tile - 1] || begin - spans.back().begin == kLongestSpan) {
+        spans.push_back({begin, 0});
+      }
+      spans.back().end = lesser(begin + kTile, cells);
     }
   }
 
  private:
-  static constexpr int kTile = 16;  // A cache line of floats.
+  static constexpr int kTile = 8;
+  // One span is prefetched while another is copied, and both must fit in the cache.
+  static constexpr int kLongestSpan = 256;
 
   // Never NaN, which would break the sort.
   static T top(const T* roi) { return greater(roi[2], T(0)); }

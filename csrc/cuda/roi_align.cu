@@ -61,7 +61,8 @@ __global__ void __launch_bounds__(kThreads)
     const auto bin = [&](int64_t c) { return args.pooled.template at<S>(r, c, item.y, item.x); };
 
     T values[kChannels] = {};
-    if (!forward) for_each_channel(item.group, channels, [&](int k, int64_t c) { values[k] = *bin(c); });
+    if (!forward)
+      for_each_channel(item.group, channels, [&](int k, int64_t c) { values[k] = *bin(c); });
     roi.y.for_each_tap(item.y, [&](int y, T row_weight) {
       roi.x.for_each_tap(item.x, [&](int x, T column_weight) {
         const T weight = row_weight * column_weight;
@@ -74,7 +75,8 @@ __global__ void __launch_bounds__(kThreads)
         });
       });
     });
-    if (forward) for_each_channel(item.group, channels, [&](int k, int64_t c) { *bin(c) = values[k]; });
+    if (forward)
+      for_each_channel(item.group, channels, [&](int k, int64_t c) { *bin(c) = values[k]; });
   }
 }
 
@@ -85,9 +87,8 @@ struct Extent {
   template <typename T>
   __device__ Extent(const Axis<T>& axis, int bins) : first(axis.cells), last(-1) {
     for (int bin = 0; bin < bins; ++bin) {
-      axis.for_each_tap(bin, [&](int cell, T) {
-        first = lesser(first, cell), last = greater(last, cell);
-      });
+      axis.for_each_tap(
+          bin, [&](int cell, T) { first = lesser(first, cell), last = greater(last, cell); });
     }
   }
 

@@ -69,7 +69,8 @@ __device__ Contender<T> decay_own(const NmsArgs<T>& image, T* scores, int64_t wi
     if (image.label(i) == label) {
       const Box<T> other = image.box(i);
       const T overlap = iou(box, other, image.rule.offset);
-      const T factor = overlap > 0 ? decay(overlap, image.rule, [](T x) { return std::exp(x); }) : 1;
+      const T factor =
+          overlap > 0 ? decay(overlap, image.rule, [](T x) { return std::exp(x); }) : 1;
       if (factor < 1) {
         scores[i] = score = rescore(score, factor, image.rule);
         if (image.merge_weights) {
@@ -120,7 +121,8 @@ __global__ void __launch_bounds__(kMaxThreads) suppress(const NmsArgs<T> args, T
 
 template <typename T>
 void soft_nms_kernel(const NmsArgs<T>& args, T* workspace, Stream stream) {
-  const int64_t warps = greater<int64_t>(ceil_div(args.candidates, kCandidatesPerThread * kWarp), 1);
+  const int64_t warps =
+      greater<int64_t>(ceil_div(args.candidates, kCandidatesPerThread * kWarp), 1);
   const int threads = int(lesser<int64_t>(warps * kWarp, kMaxThreads));
   launch(suppress<T>, args.images, threads, stream, args, workspace);
 }

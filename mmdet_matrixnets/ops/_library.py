@@ -32,8 +32,12 @@ def _load_cuda() -> Path | None:
     newest = int(torch.version.cuda.split(".")[0]) if torch.version.cuda else 0
     for major in range(newest, 0, -1):
         if path := _built(f"_cuda{major}"):
-            torch.ops.load_library(str(path))
-            return path
+            try:
+                torch.ops.load_library(str(path))
+            except OSError as error:
+                warnings.warn(f"{error}: {error.__cause__}", stacklevel=1)
+            else:
+                return path
     return None
 
 
@@ -47,7 +51,7 @@ def _warn_once(device_type: str) -> None:
         f"mmdet_matrixnets has no {device_type} kernels, so Soft-NMS and RoIAlign copy their "
         "tensors to the CPU and back. The results are the same, but slower."
     )
-    if device_type == "cuda":
+    if device_type == "cuda" and torch.version.cuda:
         message += (
             f" To build the kernels, put the nvcc of CUDA {torch.version.cuda} on the PATH and "
             "reinstall the package; `pip install -v` shows any error from nvcc."

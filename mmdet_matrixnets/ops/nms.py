@@ -59,8 +59,8 @@ def soft_nms(
     check_tensor("boxes", boxes, ("N", 4), FLOATS)
     rule = _rule(method, iou_threshold, sigma, min_score, max_num, offset, merge_exponent)
     dets, keep, counts = _suppress(boxes, scores, labels, merge_weights, rule)
-    count = counts.item()
-    return dets.narrow(0, 0, count), keep.narrow(0, 0, count)  # type: ignore[call-overload]
+    count: Any = counts.item()
+    return dets.narrow(0, 0, count), keep.narrow(0, 0, count)
 
 
 def batched_soft_nms(
