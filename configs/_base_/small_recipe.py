@@ -23,7 +23,7 @@ train_dataloader = dict(
 val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=8, val_interval=4)
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=5, val_interval=3)
 val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
 optim_wrapper = dict(
@@ -34,6 +34,6 @@ optim_wrapper = dict(
 )
 param_scheduler = [
     dict(type="LinearLR", by_epoch=False, start_factor=0.05, end=50),
-    dict(type="CosineAnnealingLR", end=8, eta_min_ratio=0.01, convert_to_iter_based=True),
+    dict(type="CosineAnnealingLR", end=5, eta_min_ratio=0.01, convert_to_iter_based=True),
 ]
 auto_scale_lr = dict(enable=False, base_batch_size=4)

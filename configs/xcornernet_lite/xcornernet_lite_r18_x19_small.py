@@ -5,7 +5,6 @@ _base_ = [
 ]
 
 model = dict(
-    layout=dict(base_range=(16, 32)),
     data_preprocessor=dict(pad_size_divisor=8),
     backbone=dict(
         depth=18, frozen_stages=1, init_cfg=dict(checkpoint="hf://timm/resnet18.tv_in1k")
@@ -14,7 +13,7 @@ model = dict(
     bbox_head=dict(
         in_channels=64,
         feat_channels=64,
-        stacked_convs=2,
+        stacked_convs=3,
         norm_cfg=dict(type="CellNorm"),
         loss_corners=dict(type="L1Loss", loss_weight=0.5),
     ),

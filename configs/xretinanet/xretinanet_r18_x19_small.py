@@ -13,8 +13,7 @@ model = dict(
     bbox_head=dict(
         in_channels=64,
         feat_channels=64,
-        stacked_convs=2,
+        stacked_convs=3,
         norm_cfg=dict(type="CellNorm"),
-        anchor_generator=dict(scales=[3]),
     ),
 )
