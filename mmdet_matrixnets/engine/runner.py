@@ -79,7 +79,11 @@ class MatrixRunner(Runner):
             loop = {**loop, "fp16": self._allows_amp()}
         return super().build_test_loop(loop)
 
+    def dump_config(self) -> None:
+        """Leave this to ``train``: a test must not overwrite the config of the tested run."""
+
     def train(self) -> nn.Module:
+        super().dump_config()
         if self._resume and (self._load_from or find_latest_checkpoint(self.work_dir)):
             self._must_fit = True
             for module in self.model.modules():

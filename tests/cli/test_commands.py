@@ -40,6 +40,7 @@ def test_testing_repeats_the_figures_of_the_best_validation(trained, scenes, eva
     assert recorded["coco/bbox_mAP_50"] > 0
     assert {key: figures[key] for key in recorded} == recorded
     assert {"coco/bbox_mAP_3.5+", "coco/beam_precision"} <= recorded.keys()
+    assert not list(tmp_path.glob("*.py"))
     assert len(list((tmp_path / "shown").glob("val_*.png"))) == 3
 
 
