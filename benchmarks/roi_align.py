@@ -1,7 +1,7 @@
 """Times matrix_roi_align against torchvision's roi_align, called once per layer."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -71,7 +71,7 @@ def per_layer(
     return output
 
 
-def measure(case: Case, device: torch.device) -> list[str]:
+def measure(case: Case, device: torch.device, in_turns: bool = True) -> list[str]:
     """Returns the peer's time, ours and their ratio: forward, and then with backward."""
     torch.manual_seed(0)
     layout = torch.channels_last if case.channels_last else torch.contiguous_format
@@ -96,15 +96,24 @@ def measure(case: Case, device: torch.device) -> list[str]:
     def with_backward(call: Callable[[], Tensor]) -> Callable[[], object]:
         return lambda: torch.autograd.grad(call(), features, grad)
 
+    def cells(pair: Mapping[str, Callable[[], object]]) -> list[str]:
+        groups = [pair] if in_turns else [{name: call} for name, call in pair.items()]
+        peer, ours = (t for group in groups for t in timing.compare(group, device).values())
+        return timing.versus(peer, ours)
+
     with torch.no_grad():
-        forward = timing.compare(calls, device)
-    both = timing.compare({name: with_backward(call) for name, call in calls.items()}, device)
-    return [cell for times in (forward, both) for cell in timing.versus(*times.values())]
+        forward = cells(calls)
+    return forward + cells({name: with_backward(call) for name, call in calls.items()})
 
 
 def rows(device: torch.device) -> Iterator[list[str]]:
     for case in TARGETS + OTHERS:
         yield [str(case), *measure(case, device)]
+    if device.type == "cpu":
+        # These gradients fill 420 MB. Some virtual machines hand freed memory back to their host
+        # during the peer's turn, and getting it again then takes longer than the op.
+        case = Case(NINETEEN_LAYERS)
+        yield [f"{case}, each library's calls back to back", *measure(case, device, in_turns=False)]
 
 
 def main() -> None:

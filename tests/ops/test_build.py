@@ -42,8 +42,14 @@ def gpu_architectures(library):
 def test_the_cuda_library_has_code_from_sm_75_to_the_newest():
     listed = subprocess.check_output(["nvcc", "--list-gpu-arch"], text=True)
     known = {int(arch) for arch in re.findall(r"compute_(\d+)", listed)}
-    assert _library.CUDA_LIBRARY, "nvcc is here, but the package was built without it"
-    built = gpu_architectures(_library.CUDA_LIBRARY)
+    major = re.findall(r"release (\d+)", subprocess.check_output(["nvcc", "--version"], text=True))[
+        0
+    ]
+    library = _library.FOLDER / f"_cuda{major}.abi3.so"
+    assert library.exists(), "nvcc is here, but the package was built without it"
+    loadable = int(major) <= int(torch.version.cuda.split(".")[0])
+    assert (library == _library.CUDA_LIBRARY) == loadable
+    built = gpu_architectures(library)
     for arch in (arch for arch in known if arch >= 75):
         assert any(code <= arch and code // 10 == arch // 10 for code in built), arch
 
