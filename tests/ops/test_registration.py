@@ -111,7 +111,7 @@ def test_the_cuda_library_is_in_use():
 
 @needs_gpu
 @pytest.mark.parametrize("index", sorted({0, max(torch.cuda.device_count() - 1, 0)}))
-def test_kernels_use_the_current_stream_and_never_wait(index):
+def test_cuda_kernels_use_the_current_stream_and_never_wait(index):
     """Capturing a graph fails if work goes to another stream or the host synchronises."""
     device = torch.device("cuda", index)
     boxes, scores = (t[None].to(device) for t in detections(500)[:2])
