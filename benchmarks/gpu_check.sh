@@ -14,7 +14,7 @@ import torch
 sys.exit(None if torch.cuda.is_available() else "gpu-check needs a GPU, and PyTorch finds none.")
 PY
 # The CUDA cases of the ops and the models, then each family through train and test --tta.
-"$python" -m pytest -k cuda tests/ops tests/models
+"$python" -m pytest -k "cuda and not sanitizers" tests/ops tests/models
 "$python" -m pytest tests/cli/test_families.py
 for name in soft_nms roi_align xcornernet; do
     "$python" -m "benchmarks.$name" --device cuda

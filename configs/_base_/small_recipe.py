@@ -23,7 +23,7 @@ train_dataloader = dict(
 val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=5, val_interval=3)
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=5, val_interval=5)
 val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
 optim_wrapper = dict(

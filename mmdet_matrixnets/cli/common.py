@@ -69,6 +69,11 @@ def apply_run_arguments(cfg: Config, args: argparse.Namespace) -> None:
     default = Path("work_dirs", Path(cfg.filename).stem)
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or str(default)
     cfg.setdefault("runner_type", "MatrixRunner")
+    cfg.default_hooks.setdefault("work_dir", {"type": "WorkDirHook"})
+    for part in nested_dicts([cfg.get("val_evaluator"), cfg.get("test_evaluator")]):
+        counts_recall = "proposal" in str(part.get("metric"))
+        if part.get("type") == "CocoMetric" and part.get("ann_file") and not counts_recall:
+            part["type"] = "RatioCocoMetric"
     # A stock config that is saved with these changes must find their components again.
     cfg.setdefault("custom_imports", {"imports": ["mmdet_matrixnets.register"]})
 

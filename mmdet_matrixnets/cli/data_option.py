@@ -1,7 +1,9 @@
 """``--data``: point a config, ours or MMDetection's, at the splits of a folder."""
 
+from statistics import median
 from typing import Any
 
+from mmdet.datasets import CocoDataset
 from mmengine.config import Config, ConfigDict
 
 from ..datasets.folder import Split
@@ -32,13 +34,17 @@ def use_splits(cfg: Config, reference: Split, splits: dict[str, Split]) -> None:
             type="CocoFileDataset",
             data_root=None,
             ann_file=str(split.annotation_file),
-            data_prefix=ConfigDict(img=str(split.image_dir)),
+            data_prefix=ConfigDict(img=str(split.find_images())),
             metainfo=metainfo,
         )
-        if loader != "train":
+        if loader == "train":
+            _match_crop_scale(dataset.pipeline, split)
+        else:
             cfg[f"{loader}_evaluator"] = _evaluator(cfg[f"{loader}_evaluator"], split)
     most = max(split.coco.most_boxes("image_id") for split in (reference, *splits.values()))
-    _raise_limits(cfg.model.get("test_cfg") or {}, most)
+    # COCO itself keeps the published limits, so that its figures compare with others'.
+    if most > 100 or metainfo["classes"] != CocoDataset.METAINFO["classes"]:
+        _raise_limits(cfg.model.get("test_cfg") or {}, most)
 
 
 def require_masks(split: Split) -> None:
@@ -46,8 +52,8 @@ def require_masks(split: Split) -> None:
     for index, entry in enumerate(split.coco.annotations):
         if not entry.get("segmentation"):
             raise InputError(
-                f'{split.annotation_file}: annotations[{index}] has no "segmentation". Give every '
-                "object a mask, or use a config for boxes alone."
+                f'{split.annotation_file}: annotations[{index}] has no "segmentation" with an '
+                "area. Give every object a mask, or use a config for boxes alone."
             )
 
 
@@ -60,6 +66,15 @@ def _check_classes(split: Split, reference: Split) -> None:
                 f"{split.annotation_file} has boxes of class {name!r}, which "
                 f"{reference.annotation_file} does not list. Give both files the same class names."
             )
+
+
+def _match_crop_scale(pipeline: list[dict], split: Split) -> None:
+    """The paper crops from images of COCO's size; others would train and test at unlike scales."""
+    typical = median(max(image["width"], image["height"]) for image in split.coco.images)
+    kinds = [step["type"] for step in pipeline]
+    if "RandomSquareCrop" in kinds and "Resize" not in kinds and not 480 <= typical <= 800:
+        resize = ConfigDict(type="Resize", scale=(640, 640), keep_ratio=True)
+        pipeline.insert(kinds.index("RandomSquareCrop"), resize)
 
 
 def _evaluator(old: Any, split: Split) -> dict:

@@ -44,8 +44,6 @@ def configure(args: argparse.Namespace) -> Config:
         raise InputError("--split needs --data")
     apply_run_arguments(cfg, args)
     cfg.load_from, cfg.resume = args.checkpoint, False
-    if cfg.test_evaluator.get("type") == "CocoMetric" and cfg.test_evaluator.get("ann_file"):
-        cfg.test_evaluator.type = "RatioCocoMetric"
     if args.eval:
         cfg.test_evaluator.metric = args.eval
         if "segm" in args.eval and not predicts_masks(cfg):

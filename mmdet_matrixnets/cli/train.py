@@ -68,26 +68,31 @@ def configure(args: argparse.Namespace) -> Config:
 
 
 def _set_epochs(cfg: Config, epochs: int) -> None:
-    """Stretch the loop and whatever is counted in its unit; a warm-up in iterations stays."""
+    """Stretch the loop and what is counted in its unit. A warm-up is only ever shortened."""
     if epochs < 1:
         raise InputError(f"--epochs must be at least 1, got {epochs}")
+    iterations = math.ceil(epochs * _iterations_per_epoch(cfg))
     by_epoch = "max_epochs" in cfg.train_cfg
-    key = "max_epochs" if by_epoch else "max_iters"
-    length = epochs if by_epoch else math.ceil(epochs * _iterations_per_epoch(cfg))
+    key, length = ("max_epochs", epochs) if by_epoch else ("max_iters", iterations)
     factor = length / cfg.train_cfg[key]
     cfg.train_cfg[key] = length
 
     def stretch(steps: int) -> int:
         return max(round(steps * factor), 1) if steps else 0
 
-    cfg.train_cfg.val_interval = stretch(cfg.train_cfg.get("val_interval", 1))
+    if not by_epoch and "val_interval" in cfg.train_cfg:
+        cfg.train_cfg.val_interval = max(stretch(cfg.train_cfg.val_interval), length // epochs)
     schedulers = cfg.get("param_scheduler") or []
     for scheduler in [schedulers] if isinstance(schedulers, dict) else schedulers:
-        if scheduler.get("by_epoch", True) == by_epoch:
+        in_epochs, begin = scheduler.get("by_epoch", True), scheduler.get("begin", 0)
+        if scheduler["type"] == "LinearLR" and not in_epochs and not begin and "end" in scheduler:
+            # A ramp of one step would stay at its start for good.
+            scheduler["end"] = max(min(scheduler["end"], iterations // 10), 2)
+        elif in_epochs == by_epoch:
             for name in scheduler.keys() & {"begin", "end", "T_max"}:
                 scheduler[name] = stretch(scheduler[name])
             if "end" in scheduler:
-                scheduler["end"] = max(scheduler["end"], scheduler.get("begin", 0) + 1)
+                scheduler["end"] = max(scheduler["end"], stretch(begin) + 1)
             if "milestones" in scheduler:
                 scheduler["milestones"] = [stretch(step) for step in scheduler["milestones"]]
 

@@ -23,7 +23,10 @@ def use_tta(cfg: Config) -> None:
     test_cfg = cfg.model.get("test_cfg") or {}
     test_cfg.pop("flip", None)  # The views include the mirror.
     limit = test_cfg.get("rcnn", test_cfg).get("max_per_img", 100)
-    cfg.model = ConfigDict(type="SoftNMSTTAModel", module=cfg.model, max_per_img=limit)
+    # The keypoint heads' own Soft-NMS settings carry over; the others' hard NMS does not.
+    own = test_cfg.get("nms") or {}
+    nms = {} if "type" in own else own
+    cfg.model = ConfigDict(type="SoftNMSTTAModel", module=cfg.model, nms=nms, max_per_img=limit)
 
 
 def _zoomed(resize: dict, scale: float) -> dict:

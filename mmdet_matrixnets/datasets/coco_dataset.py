@@ -5,6 +5,7 @@ from collections import defaultdict
 from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 
+from ..errors import InputError
 from .coco_file import read_coco
 
 
@@ -15,6 +16,20 @@ class CocoFileDataset(CocoDataset):
     ``CocoDataset`` numbers the classes as each file lists them, which silently mixes them up when
     two splits differ. Loading sets ``metainfo["category_ids"]`` to each label's id in this file.
     """
+
+    def prepare_data(self, idx: int) -> dict | None:
+        data = super().prepare_data(idx)
+        sample = data.get("data_samples") if data else None
+        sample = sample[0] if isinstance(sample, list) else sample
+        if sample is not None and "ori_shape" in sample:
+            info, (height, width) = self.get_data_info(idx), sample.ori_shape
+            if (height, width) != (info["height"], info["width"]):
+                raise InputError(
+                    f"{info['img_path']} is {width} x {height} when upright, but {self.ann_file} "
+                    f"says {info['width']} x {info['height']}, so its boxes would be misplaced. "
+                    "Use the images that were labelled, or export the labels again."
+                )
+        return data
 
     def load_data_list(self) -> list[dict]:
         coco = read_coco(self.ann_file)

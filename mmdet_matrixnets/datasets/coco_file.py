@@ -83,6 +83,9 @@ def _parse(content: Any) -> CocoFile:
         # Tools that draw boxes leave the area out, or write 0.
         entry["area"] = sum(_numbers([entry.get("area")])) or box[2] * box[3]
         entry["iscrowd"] = int(any(_numbers([entry.get("iscrowd")])))
+        if isinstance(mask := entry.get("segmentation"), list):
+            # A polygon of under three points covers nothing, and COCO's rasteriser rejects it.
+            entry["segmentation"] = [p for p in mask if isinstance(p, list) and len(p) >= 6]
     return CocoFile(images, _unique_names(categories, annotations), annotations)
 
 

@@ -23,11 +23,25 @@ _IMAGE_FOLDERS = ("{}", "images/{}", "images", ".")
 
 @dataclass
 class Split:
-    """One split of a folder. Every image that ``coco`` lists exists under ``image_dir``."""
+    """One split of a folder, and the places where its images may be."""
 
     annotation_file: Path
-    image_dir: Path
     coco: CocoFile
+    places: list[Path]
+
+    def find_images(self) -> Path:
+        """Return the first place that holds every image, or say which are missing."""
+        missing = []
+        for folder in filter(Path.is_dir, self.places):
+            paths = (folder / image["file_name"] for image in self.coco.images)
+            missing.append([path for path in paths if not path.is_file()])
+            if not missing[-1]:
+                return folder.resolve()
+        fewest = min(missing, key=len)
+        raise InputError(
+            f"{self.annotation_file}: {len(fewest)} of its {len(self.coco.images)} images cannot "
+            f"be found, such as {fewest[0]}. Add them, or remove them from the file."
+        )
 
 
 def find_split(root: Path, split: str) -> Split | None:
@@ -39,10 +53,9 @@ def find_split(root: Path, split: str) -> Split | None:
         if len(files) > 1:
             raise InputError(f"{files[0]} and {files[1]} could both be the {split} split; keep one")
         if files:
-            coco = read_coco(files[0])
             # COCO keeps the images of test-dev with those of test.
             folders = [root / form.format(name.replace("-dev", "")) for form in _IMAGE_FOLDERS]
-            return Split(files[0].resolve(), _image_dir(files[0], coco, folders).resolve(), coco)
+            return Split(files[0].resolve(), read_coco(files[0]), folders)
     return None
 
 
@@ -53,17 +66,3 @@ def require_split(root: Path, split: str) -> Split:
         places = ", ".join(form.format(split) for form in _ANNOTATION_FILES)
         raise InputError(f"{root} has no {split} split. Expected a COCO file at one of: {places}")
     return found
-
-
-def _image_dir(annotation_file: Path, coco: CocoFile, folders: list[Path]) -> Path:
-    missing = []
-    for folder in filter(Path.is_dir, folders):
-        paths = (folder / image["file_name"] for image in coco.images)
-        missing.append([path for path in paths if not path.is_file()])
-        if not missing[-1]:
-            return folder
-    fewest = min(missing, key=len)
-    raise InputError(
-        f"{annotation_file}: {len(fewest)} of its {len(coco.images)} images cannot be found, such "
-        f"as {fewest[0]}. Add them, or remove them from the file."
-    )

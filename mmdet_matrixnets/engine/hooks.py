@@ -10,12 +10,14 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmengine.utils import apply_to
 
+from .fit_check import describe_layout
+
 _RESULTS = ("best.pth", "epoch_*.pth", "iter_*.pth", "last_checkpoint", "metrics.json")
 
 
 @HOOKS.register_module()
 class WorkDirHook(Hook):
-    """Keep the best weights as ``best.pth``, and their figures as ``metrics.json``.
+    """Keep the config, the best weights as ``best.pth``, and their figures as ``metrics.json``.
 
     A run that does not resume first moves an earlier run's results into a folder of their own.
 
@@ -31,15 +33,19 @@ class WorkDirHook(Hook):
     @master_only
     def before_train(self, runner: Runner) -> None:
         work_dir = Path(runner.work_dir)
+        config = work_dir / Path(runner.cfg.filename or "config.py").name
         earlier = [path for pattern in _RESULTS for path in work_dir.glob(pattern)]
+        earlier += [config] if config.exists() else []
         if earlier and runner.iter == 0:
             folder = work_dir / f"before_{runner.timestamp}"
             folder.mkdir()
             for path in earlier:
                 path.rename(folder / path.name)
-            runner.logger.info(f"Moved the checkpoints of an earlier run to {folder}")
+            runner.logger.info(f"Moved the results of an earlier run to {folder}")
+        runner.cfg.dump(config)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        checkpoint["meta"]["layout"] = describe_layout(runner.model)
         # Without the history of logged losses and NumPy's scalars, a checkpoint is plain data,
         # which torch.load(weights_only=True) opens.
         checkpoint["message_hub"]["log_scalars"] = {}

@@ -15,12 +15,13 @@ from mmengine.runner import Runner, find_latest_checkpoint
 from torch import nn
 
 from ..errors import InputError
+from .allocator import reuse_freed_memory
 from .amp import cpu_has_bf16
-from .fit_check import check_checkpoint_fits
+from .fit_check import check_fits, check_resumable
 
 # Messages that every run repeats, a thousand lines in all. They go to the log file only.
 _ROUTINE_MESSAGE = re.compile(
-    r"\n-----|Config:|Distributed training is not used|Hooks will be executed|Exp name:"
+    r"\n-----|Config:|Distributed training is not used|Hooks will be executed|Exp name:|Loads ch"
     r'|paramwise_options|\S+ is skipped since|"FileClient" will|"HardDiskBackend" is'
 )
 
@@ -38,6 +39,8 @@ class MatrixRunner(Runner):
     def setup_env(self, env_cfg: dict) -> None:
         if self.distributed and _on_cpu() and not torch.distributed.is_initialized():
             torch.distributed.init_process_group("gloo")
+        if _on_cpu():
+            reuse_freed_memory()
         super().setup_env(env_cfg)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
@@ -80,10 +83,9 @@ class MatrixRunner(Runner):
         return super().build_test_loop(loop)
 
     def dump_config(self) -> None:
-        """Leave this to ``train``: a test must not overwrite the config of the tested run."""
+        """Leave this to ``WorkDirHook``, so that an earlier run keeps its config."""
 
     def train(self) -> nn.Module:
-        super().dump_config()
         if self._resume and (self._load_from or find_latest_checkpoint(self.work_dir)):
             self._must_fit = True
             for module in self.model.modules():
@@ -105,7 +107,9 @@ class MatrixRunner(Runner):
         super().call_hook(fn_name, **kwargs)
         if fn_name == "after_load_checkpoint" and self._must_fit:
             classes = (self.visualizer.dataset_meta or {}).get("classes")
-            check_checkpoint_fits(kwargs["checkpoint"], self.model, classes)
+            check_fits(kwargs["checkpoint"], self.model, classes)
+            if self._resume:
+                check_resumable(kwargs["checkpoint"], self)
 
     def _allows_amp(self) -> bool:
         if _on_cpu() and not cpu_has_bf16():

@@ -20,6 +20,7 @@ def options():
         *quick_run(SMALL),
         "optim_wrapper.optimizer.lr=0.01",
         "default_hooks.checkpoint.interval=20",
+        "train_cfg.val_interval=20",
     ]
 
 

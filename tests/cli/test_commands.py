@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from mmdet_matrixnets.cli import main, test, train
 from mmdet_matrixnets.cli.common import open_runner, parse_verb
 from mmdet_matrixnets.engine import runner as runner_module
+from mmdet_matrixnets.engine.fit_check import check_fits
 
 
 def edit(path, change):
@@ -61,6 +62,8 @@ def test_an_unlabelled_split_is_written_with_the_data_sets_own_ids(data, evaluat
 def test_a_checkpoint_that_does_not_fit_is_refused(data, evaluate):
     with pytest.raises(ValueError, match=r"does not fit.*bbox_head"):
         evaluate(data, "model.bbox_head.feat_channels=16")
+    with pytest.raises(ValueError, match="another layout"):
+        evaluate(data, "model.layout.base_range=(16,32)")
     for split in ("train", "val"):
         edit(data / f"annotations/{split}.json", lambda c: c["categories"][0].update(name="rod"))
     with pytest.raises(ValueError, match=r"trained on 3 classes \('beam'.*has 3 classes \('rod'"):
@@ -68,21 +71,45 @@ def test_a_checkpoint_that_does_not_fit_is_refused(data, evaluate):
 
 
 def test_resuming_continues_and_downloads_nothing(trained, scenes, options, tmp_path, monkeypatch):
+    def resume(name, epochs):
+        args = [f"--data={scenes}", f"--work-dir={tmp_path}", f"--resume={trained / name}"]
+        cfg = train.configure(parse_verb(train, SMALL, *args, f"--epochs={epochs}", *options))
+        cfg.model.backbone.init_cfg = {"type": "Pretrained", "checkpoint": "hf://owner/model"}
+        with open_runner(cfg) as runner:
+            runner.train()
+
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", pytest.fail)
-    args = [f"--data={scenes}", f"--work-dir={tmp_path}", f"--resume={trained / 'epoch_40.pth'}"]
-    cfg = train.configure(parse_verb(train, SMALL, *args, "--epochs=41", *options))
-    cfg.model.backbone.init_cfg = {"type": "Pretrained", "checkpoint": "hf://owner/model"}
-    with open_runner(cfg) as runner:
-        runner.train()
-    assert sorted(path.name for path in tmp_path.glob("epoch_*")) == ["epoch_41.pth"]
-    assert runner.optim_wrapper.state_dict()["state"][0]["step"] == 41 * 2
+    with pytest.raises(ValueError, match="no optimiser"):
+        resume("best.pth", 40)
+    with pytest.raises(ValueError, match="max_epochs=40, not 60"):
+        resume("epoch_20.pth", 60)
+    resume("epoch_20.pth", 40)
+    assert [path.name for path in tmp_path.glob("epoch_*")] == ["epoch_40.pth"]
+    resumed, whole = (torch.load(run / "epoch_40.pth")["optimizer"] for run in (tmp_path, trained))
+    assert resumed["state"][0]["step"] == 40 * 2
+    assert resumed["param_groups"][0]["lr"] == whole["param_groups"][0]["lr"]
+
+
+def test_testing_needs_no_training_images_but_the_labelled_sizes(data, evaluate):
+    for path in data.glob("images/train_*"):
+        path.unlink()
+    assert evaluate(data)["coco/bbox_mAP_50"] > 0
+    edit(data / "annotations/val.json", lambda content: content["images"][1].update(width=128))
+    with pytest.raises(ValueError, match=r"val_0002\.png is 64 x 64 .* says 128 x 64"):
+        evaluate(data)
+
+
+def test_a_deeper_backbone_does_not_fit():
+    deeper = build_model(options=TINY | {"model.backbone.depth": 34})
+    with pytest.raises(ValueError, match=r"surplus.*backbone\.layer1\.2"):
+        check_fits(deeper.state_dict(), build_model(), None)
 
 
 def test_a_new_run_keeps_the_checkpoints_of_an_earlier_one(trained, scenes, options, tmp_path):
     work_dir = shutil.copytree(trained, tmp_path / "run")
     main(["train", SMALL, f"--data={scenes}", f"--work-dir={work_dir}", "--epochs=1", *options])
     (kept,) = work_dir.glob("before_*")
-    for name in ("best.pth", "epoch_20.pth", "epoch_40.pth", "metrics.json"):
+    for name in ("best.pth", "epoch_20.pth", "epoch_40.pth", "metrics.json", f"{SMALL}.py"):
         assert (kept / name).read_bytes() == (trained / name).read_bytes()
     assert (work_dir / "best.pth").exists()
 
@@ -146,6 +173,18 @@ def test_epochs_stretch_a_schedule_in_iterations(scenes):
     assert cfg.param_scheduler[0].milestones == [40]
 
 
+@pytest.mark.parametrize(("epochs", "warm_up"), [(1, 2), (100, 20), (9000, 500)])
+def test_a_warm_up_shrinks_with_the_run_but_still_ends(scenes, epochs, warm_up):
+    args = parse_verb(train, "xretinanet_r50_x19", f"--data={scenes}", f"--epochs={epochs}")
+    assert train.configure(args).param_scheduler[0].end == warm_up
+
+
+def test_small_images_are_brought_to_the_size_that_the_paper_crops_from(scenes):
+    cfg = train.configure(parse_verb(train, "xcornernet_r50_x19", f"--data={scenes}"))
+    resize, crop = cfg.train_dataloader.dataset.pipeline[3:5]
+    assert (resize.scale, crop.type) == ((640, 640), "RandomSquareCrop")
+
+
 def test_a_stock_model_trains_on_a_folder_and_gets_ratio_ap(scenes, options, tmp_path):
     quick = [option for option in options if not option.startswith("model.")]
     model = [f"model.{o}" for o in ("backbone.init_cfg=None", "bbox_head.stacked_convs=1")]
@@ -161,7 +200,7 @@ def test_a_stock_model_trains_on_a_folder_and_gets_ratio_ap(scenes, options, tmp
     with open_runner(cfg) as runner:
         runner.train()
         assert runner.model.bbox_head.num_classes == 3
-        assert "coco/bbox_mAP_3.5+" in runner.val()
+    assert "coco/bbox_mAP_3.5+" in json.loads((tmp_path / "metrics.json").read_text())
 
 
 @pytest.mark.parametrize(

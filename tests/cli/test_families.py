@@ -16,12 +16,14 @@ from mmdet_matrixnets.cli.common import parse_verb
 from mmdet_matrixnets.engine import runner
 
 
-def run(data, root):
+def run(data, root, epochs=1):
     for name in FAMILIES:
         for precision, amp in (("fp32", []), ("amp", ["--amp"])):
             work_dir = root / f"{name}-{precision}"
             shared = [f"--data={data}", f"--work-dir={work_dir}", *amp, *quick_run(name)]
-            RUNNERS.build(train.configure(parse_verb(train, name, "--epochs=1", *shared))).train()
+            RUNNERS.build(
+                train.configure(parse_verb(train, name, f"--epochs={epochs}", *shared))
+            ).train()
             barrier()
             args = parse_verb(test, name, str(work_dir / "best.pth"), "--tta", *shared)
             figures = RUNNERS.build(test.configure(args)).test()
@@ -32,14 +34,18 @@ def run(data, root):
 def check(root):
     for name in FAMILIES:
         for precision in ("fp32", "amp"):
-            figures = json.loads((root / f"{name}-{precision}/tta.json").read_text())
+            work_dir = root / f"{name}-{precision}"
+            state = torch.load((work_dir / "last_checkpoint").read_text())
+            assert all(value.isfinite().all() for value in state["state_dict"].values())
+            assert any(each["exp_avg"].any() for each in state["optimizer"]["state"].values())
+            figures = json.loads((work_dir / "tta.json").read_text())
             assert figures["coco/bbox_mAP_3.5+"] >= 0
             assert ("coco/segm_mAP_3.5+" in figures) == ("mask" in name)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_on_one_gpu(scenes, tmp_path):
-    run(scenes, tmp_path)
+    run(scenes, tmp_path, epochs=10)  # The loss scale skips the first steps.
     check(tmp_path)
 
 

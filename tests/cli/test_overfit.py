@@ -12,7 +12,11 @@ from mmdet_matrixnets.datasets.scenes import write_scenes
 def test_a_family_learns_four_images(name, tmp_path):
     for split in ("train", "val"):
         write_scenes(tmp_path, {split: 4}, side=128)
-    options = ["randomness.seed=0", "default_hooks.checkpoint.interval=1000"]
+    options = [
+        "randomness.seed=0",
+        "train_cfg.val_interval=1000",
+        "default_hooks.checkpoint.interval=1000",
+    ]
     run = [f"--data={tmp_path}", f"--work-dir={tmp_path}", "--epochs=200"]
     main(["train", name, *run, "--cfg-options", *options])
     figures = json.loads((tmp_path / "metrics.json").read_text())

@@ -60,6 +60,7 @@ HARMLESS = {
     "text id": update("annotations", image_id="1"),
     "text numbers": update("annotations", bbox=["1", "2", "30", "4.0"]),
     "repeated annotation id": update("annotations", id=2),
+    "empty polygons": update("annotations", segmentation=[[], [1, 2, 3, 4]]),
     "backslash": update("images", file_name="sub\\a.png"),
 }
 
@@ -143,14 +144,14 @@ def test_folder_layouts(tmp_path, split, annotation_file, image_dir):
     make_folder(tmp_path, annotation_file, image_dir)
     found = find_split(tmp_path, split)
     assert found.annotation_file == tmp_path / annotation_file
-    assert found.image_dir == tmp_path / image_dir
+    assert found.find_images() == tmp_path / image_dir
 
 
 def test_what_a_folder_lacks_is_named(tmp_path):
     make_folder(tmp_path, "annotations/train.json", "images")
     (tmp_path / "images/b.png").unlink()
     with pytest.raises(InputError, match=r"1 of its 2 images .*images/b\.png"):
-        require_split(tmp_path, "train")
+        require_split(tmp_path, "train").find_images()
     with pytest.raises(InputError, match=r"no val split.*annotations/val\.json"):
         require_split(tmp_path, "val")
 

@@ -58,7 +58,7 @@ def test_a_step_and_a_prediction_on_a_thin_image_with_one_class(name, counts, am
     model, shape = build_model(name, tiny(name, num_classes=1)).to(device), (33, 1001)
     images = torch.randn(2, 3, *shape, device=device)
     samples = [sample(shape, random_boxes(count, shape)).to(device) for count in counts]
-    with torch.autocast(device, torch.bfloat16, enabled=amp):
+    with torch.autocast(device, enabled=amp):
         loss = total(model.loss(images, samples))
     assert loss.dtype == torch.float32
     loss.backward()
@@ -66,7 +66,7 @@ def test_a_step_and_a_prediction_on_a_thin_image_with_one_class(name, counts, am
         assert parameter.grad is not None, key
         assert parameter.grad.isfinite().all(), key
 
-    with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=amp):
+    with torch.no_grad(), torch.autocast(device, enabled=amp):
         found = model.eval().predict(images[:1], samples[:1])[0].pred_instances
     assert found.bboxes.dtype == found.scores.dtype == torch.float32
     assert (

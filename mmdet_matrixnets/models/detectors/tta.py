@@ -1,5 +1,6 @@
 """Merge the detections of mirrored and rescaled views."""
 
+import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_flip
@@ -34,7 +35,10 @@ class SoftNMSTTAModel(BaseTTAModel):
         return [self._merge(views) for views in data_samples_list]
 
     def _merge(self, views: SampleList) -> DetDataSample:
-        pooled = InstanceData.cat([_unmirror(view) for view in views])
+        found = [_unmirror(view) for view in views]
+        # Masks are as large as the image, so only the winners' are copied.
+        masks = [each.pop("masks") for each in found if "masks" in each]
+        pooled = InstanceData.cat(found)
         dets, keep = soft_nms(
             pooled.bboxes,
             pooled.scores,
@@ -45,6 +49,9 @@ class SoftNMSTTAModel(BaseTTAModel):
         )
         merged = pooled[keep]
         merged.bboxes, merged.scores = dets[:, :4], dets[:, 4]
+        if masks:
+            single = [mask for stack in masks for mask in stack.split(1) if len(mask)]
+            merged.masks = torch.cat([masks[0][:0], *(single[index] for index in keep.tolist())])
         views[0].pred_instances = merged
         return views[0]
 

@@ -9,7 +9,9 @@ from torchvision.transforms.functional import gaussian_blur
 
 @MODELS.register_module()
 class MaskEdgeLoss(nn.Module):
-    """Pixel cross-entropy that weighs a mask's contour more; a ``loss_mask`` for any mask head.
+    """Pixel cross-entropy that weighs a mask's contour more.
+
+    It replaces ``CrossEntropyLoss(use_mask=True)``, the ``loss_mask`` of MMDetection's R-CNNs.
 
     A pixel weighs ``1 + edge_weight * edge``, scaled to a mean of 1 per mask. ``edge`` is the
     length of the target's gradient, blurred over 3 x 3 pixels and scaled to a maximum of 1.
