@@ -4,6 +4,7 @@ from abc import abstractmethod
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS
@@ -169,7 +170,7 @@ class KeypointHead(CandidateHead, BaseDenseHead):
             for point in points.unbind(1)
         ]
         num_peaks = (targets[0] == 1).sum().clamp(min=1)
-        loss_heatmap = sum(
+        focal = [
             self.loss_heatmap(
                 flatten_cells(logits),
                 target,
@@ -177,7 +178,8 @@ class KeypointHead(CandidateHead, BaseDenseHead):
                 avg_factor=num_peaks,
             )
             for logits, target in zip(outputs.heatmaps, targets, strict=True)
-        )
+        ]
+        loss_heatmap = torch.stack(focal).sum()
         cells = grid.number(boxes.image[:, None], boxes.layer[:, None], points)
         predictions = [regress(cells[:, k]) for k, regress in enumerate(outputs.regressors)]
         return {"loss_heatmap": loss_heatmap} | self.regression_losses(boxes, points, predictions)
