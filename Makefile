@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m pip -qq --disable-pip-version-check
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc startup -type f ! -name '*.pyc')
 MMDET_FACING := tests/cli tests/datasets tests/evaluation tests/ops/test_mmcv*.py \
