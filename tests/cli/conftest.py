@@ -18,6 +18,10 @@ def scenes(tmp_path_factory):
 def options():
     return [
         *quick_run(SMALL),
+        "model.bbox_head.feat_channels=32",
+        "model.bbox_head.stacked_convs=1",
+        "model.layout.base_range=(12,24)",
+        "model.test_cfg.size_tolerance=1",
         "optim_wrapper.optimizer.lr=0.01",
         "default_hooks.checkpoint.interval=20",
         "train_cfg.val_interval=20",
