@@ -36,7 +36,7 @@ def test_the_windowed_head_equals_the_dense_one(name, device):
     ]
     samples = [sample((512, 512), random_boxes(n, (512, 512))).to(device) for n in (5, 2)]
 
-    # MMDetection's own methods go through `forward`, which computes every map whole.
+    # MMDetection's own method goes through `forward`, which computes every map whole.
     fast, dense = total(head.loss(maps, samples)), total(BaseDenseHead.loss(head, maps, samples))
     assert_close(fast.float(), dense.float())
     inputs = [*maps, *head.parameters()]
@@ -44,7 +44,9 @@ def test_the_windowed_head_equals_the_dense_one(name, device):
     assert_close(*gradients, rtol=1e-4, atol=1e-6)
 
     with torch.no_grad():
-        results = head.predict(maps, samples), BaseDenseHead.predict(head, maps, samples)
+        whole = [[x.float() for x in outputs] for outputs in head(maps)]
+        metas = [item.metainfo for item in samples]
+        results = head.predict(maps, samples), head.predict_by_feat(*whole, batch_img_metas=metas)
     for ours, theirs in zip(*results, strict=True):
         assert len(ours) > 0
         assert_close(ours.to_dict(), theirs.to_dict(), check_dtype=False, rtol=1e-5, atol=1e-4)
