@@ -1,5 +1,6 @@
 """The MMDetection metric that reports dimension-ratio AP."""
 
+import dataclasses
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,10 +64,14 @@ class RatioCocoMetric(CocoMetric):
                 return {}
             detections = {metric: load(files[metric]) for metric in self.metrics}
 
+        # Images that the data set left out, through `indices` say, are not misses.
+        seen = {prediction["img_id"] for _, prediction in results}
+        entries = [entry for entry in self.truth.annotations if entry["image_id"] in seen]
+        truth = dataclasses.replace(self.truth, annotations=entries)
         figures: dict[str, float] = {}
         for metric, entries in detections.items():
             scores = score_detections(
-                self.truth, entries, self.cat_ids, metric, self.iou_thrs, self.proposal_nums
+                truth, entries, self.cat_ids, metric, self.iou_thrs, self.proposal_nums
             )
             print_log(f"{metric} AP by size and by ratio:\n{self._table(scores)}", "current")
             overall = scores.average_precision() | scores.average_recall()

@@ -99,6 +99,16 @@ def test_testing_needs_no_training_images_but_the_labelled_sizes(data, evaluate)
         evaluate(data)
 
 
+def test_images_that_are_left_out_do_not_count_as_missed(data, evaluate):
+    def keep_first(content):
+        del content["images"][1:]
+        content["annotations"] = [e for e in content["annotations"] if e["image_id"] == 1]
+
+    subset = evaluate(data, "test_dataloader.dataset.indices=1")
+    edit(data / "annotations/val.json", keep_first)
+    assert subset["coco/bbox_mAP"] == evaluate(data)["coco/bbox_mAP"] > 0
+
+
 def test_a_deeper_backbone_does_not_fit():
     deeper = build_model(options=TINY | {"model.backbone.depth": 34})
     with pytest.raises(ValueError, match=r"surplus.*backbone\.layer1\.2"):

@@ -17,6 +17,8 @@ def test_a_family_learns_four_images(name, tmp_path):
         "train_cfg.val_interval=1000",
         "default_hooks.checkpoint.interval=1000",
     ]
+    options += [f"{loader}_dataloader.persistent_workers=False" for loader in ("train", "val")]
+    options += [f"{loader}_dataloader.num_workers=0" for loader in ("train", "val")]
     run = [f"--data={tmp_path}", f"--work-dir={tmp_path}", "--epochs=200"]
     main(["train", name, *run, "--cfg-options", *options])
     figures = json.loads((tmp_path / "metrics.json").read_text())
