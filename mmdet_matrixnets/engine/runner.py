@@ -53,6 +53,8 @@ class MatrixRunner(Runner):
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         # The option's successor does not exist in every PyTorch that this package supports.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
+        if self.cfg.get("channels_last"):
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not (self.distributed and _on_cpu()):
             return super().wrap_model(model_wrapper_cfg, model)
         if self.cfg.get("sync_bn") or any(isinstance(m, nn.SyncBatchNorm) for m in model.modules()):

@@ -1,19 +1,20 @@
 """Model components, arranged as in ``mmdet.models``."""
 
 from .backbones import PreNormResNet
-from .dense_heads import XCenterHead, XCornerHead, XRetinaHead, XRPNHead
+from .dense_heads import XCenterHead, XCornerHead, XGFLHead, XRetinaHead, XRPNHead
 from .detectors import MatrixDetector, MatrixTwoStageDetector, SoftNMSTTAModel
 from .layers import CellNorm
 from .losses import LogitGaussianFocalLoss, MaskEdgeLoss
 from .necks import CascadedFPN, MatrixNeck
 from .roi_heads import MatrixRoIExtractor, MatrixRoIHead
-from .task_modules import MatrixAnchorGenerator
+from .task_modules import MatrixAnchorGenerator, MatrixATSSAssigner
 
 __all__ = [
     "CascadedFPN",
     "CellNorm",
     "LogitGaussianFocalLoss",
     "MaskEdgeLoss",
+    "MatrixATSSAssigner",
     "MatrixAnchorGenerator",
     "MatrixDetector",
     "MatrixNeck",
@@ -24,6 +25,7 @@ __all__ = [
     "SoftNMSTTAModel",
     "XCenterHead",
     "XCornerHead",
+    "XGFLHead",
     "XRPNHead",
     "XRetinaHead",
 ]

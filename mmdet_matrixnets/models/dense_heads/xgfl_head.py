@@ -1,0 +1,112 @@
+"""The head of Generalized Focal Loss (Li et al., 2020), on a matrix."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from mmcv.cnn import Scale
+from mmdet.models.dense_heads import GFLHead
+from mmdet.models.utils import unpack_gt_instances
+from mmdet.registry import MODELS
+from mmdet.structures import SampleList
+from mmdet.structures.bbox import bbox_overlaps
+from mmdet.utils import ConfigType, OptConfigType, reduce_mean
+from torch import Tensor, nn
+
+from ...matrix import MatrixLayout
+from ..layers import CellGrid, Tower, flatten_cells, read_towers
+from ..task_modules.candidates import Candidates
+from ..task_modules.peaks import find_peaks
+from .candidate_head import CandidateHead, Maps
+
+
+@MODELS.register_module()
+class XGFLHead(CandidateHead, GFLHead):
+    """``GFLHead`` with distances in each layer's own cells, and a box tower that runs where read.
+
+    Args:
+        layout: The layers that the neck outputs. The detector passes its own.
+        act_cfg: The towers' activation; ReLU by default.
+        kwargs: The arguments of ``GFLHead``, with a ``MatrixAnchorGenerator``. Any ``norm_cfg``
+            but ``CellNorm`` or None makes the box tower run dense.
+    """
+
+    default_test_cfg: ClassVar[Mapping[str, Any]] = {
+        "nms_pre": 1000,
+        "score_thr": 0.05,
+        "nms": {"type": "nms", "iou_threshold": 0.6},
+        "max_per_img": 100,
+    }
+
+    def __init__(
+        self, layout: MatrixLayout | ConfigType, act_cfg: OptConfigType = None, **kwargs: Any
+    ) -> None:
+        self.layout = MatrixLayout.build(layout)
+        self.act_cfg = act_cfg
+        super().__init__(**kwargs)
+        if self.num_base_priors != 1 or self.conv_cfg:
+            raise ValueError("XGFLHead needs one anchor per cell, and takes no conv_cfg")
+
+    def _init_layers(self) -> None:
+        shape = (self.stacked_convs, len(self.layout), self.norm_cfg, self.act_cfg)
+        classes, boxes = (
+            Tower.build(self.in_channels, self.feat_channels, width, *shape)
+            for width in (self.cls_out_channels, 4 * (self.reg_max + 1))
+        )
+        self.cls_convs, self.gfl_cls = classes.hidden, classes.output
+        self.reg_convs, self.gfl_reg = boxes.hidden, boxes.output
+        self.scales = nn.ModuleList(Scale(1.0) for _ in self.layout.layers)
+
+    def forward(self, x: Maps) -> tuple[Maps, Maps]:
+        boxes = zip(self.scales, Tower(self.reg_convs, self.gfl_reg)(x), strict=True)
+        return Tower(self.cls_convs, self.gfl_cls)(x), [scale(y).float() for scale, y in boxes]
+
+    def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
+        instances, crowds, metas = unpack_gt_instances(batch_data_samples)
+        grid = CellGrid.of(x, self.layout.strides)
+        anchors, valid = self.get_anchors(grid.shapes, metas, x[0].device)
+        *by_layer, count = self.get_targets(anchors, valid, instances, metas, crowds)
+        labels, weights, targets = (torch.cat(maps, 1).flatten(0, 1) for maps in by_layer[1:4])
+        logits = flatten_cells(Tower(self.cls_convs, self.gfl_cls).everywhere(x, grid)).float()
+        cells = (labels < self.num_classes).nonzero()[:, 0]
+        bins, boxes = self._regress(x, grid, cells)
+        point, scale = grid.point[cells % grid.size], grid.scales[grid.layer[cells % grid.size]]
+        truth = targets[cells] / scale.repeat(1, 2)
+        distances = self.bbox_coder.encode(point, truth, self.reg_max)
+        quality = torch.zeros_like(weights)
+        quality[cells] = bbox_overlaps(boxes.detach(), truth, is_aligned=True)
+        trust = logits[cells].detach().amax(1).sigmoid()
+        count, trusted = reduce_mean(torch.stack([trust.new_tensor(count), trust.sum()]))
+        trusted = trusted.clamp(min=1)
+        return {
+            "loss_cls": self.loss_cls(logits, (labels, quality), weights, avg_factor=count),
+            "loss_bbox": self.loss_bbox(boxes, truth, avg_factor=trusted, weight=_by_side(trust)),
+            "loss_dfl": self.loss_dfl(
+                bins.flatten(0, 1),
+                distances.flatten(),
+                _by_side(trust).flatten(),
+                avg_factor=4 * trusted,
+            ),
+        }
+
+    def candidates(self, x: Maps) -> Candidates:
+        cfg, grid = self.decoding, CellGrid.of(x, self.layout.strides)
+        logits = Tower(self.cls_convs, self.gfl_cls).everywhere(x, grid)
+        peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg["score_thr"])
+        boxes = self._regress(x, grid, peaks.cell)[1] * grid.scales[peaks.layer].repeat(1, 2)
+        return Candidates.of(peaks.image, boxes, peaks.score, peaks.channel)
+
+    def _regress(self, x: Maps, grid: CellGrid, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (N, 4, bins) logits of the distances, and the (N, 4) boxes, in cells."""
+        (rows,) = read_towers([Tower(self.reg_convs, self.gfl_reg)], x, grid, cells)
+        place = cells % grid.size
+        scales = torch.stack([layer.get_parameter("scale") for layer in self.scales])
+        bins = (rows * scales[grid.layer[place], None]).unflatten(1, (4, self.reg_max + 1))
+        # GFL's own integral is a matrix product, which autocast would round to three digits.
+        distances = (bins.softmax(-1) * self.integral.project).sum(-1)
+        point = grid.point[place]
+        return bins, torch.cat([point - distances[:, :2], point + distances[:, 2:]], 1)
+
+
+def _by_side(weights: Tensor) -> Tensor:
+    return weights[:, None].expand(-1, 4)
