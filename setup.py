@@ -109,7 +109,10 @@ NVCC = find_nvcc()
 setup(
     packages=[*find_packages(include=["mmdet_matrixnets*"]), "mmdet_matrixnets.configs"],
     package_dir={"mmdet_matrixnets": "mmdet_matrixnets", "mmdet_matrixnets.configs": "configs"},
-    package_data={"mmdet_matrixnets.configs": ["**/*.py", "**/*.md", "**/*.yml"]},
+    package_data={
+        "mmdet_matrixnets.configs": ["**/*.py", "**/*.md", "**/*.yml"],
+        "mmdet_matrixnets.evaluation": ["*.html"],
+    },
     include_package_data=False,
     # A wheel's data and purelib folders are siblings, so these land in site-packages.
     data_files=[

@@ -16,7 +16,7 @@ from mmengine.structures import InstanceData
 from torch import nn
 
 from benchmarks.timing import compare, milliseconds, print_table, speedup, start
-from mmdet_matrixnets.cli.common import load_config
+from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.engine.amp import cpu_has_bf16
 
 HEADER = ["Work", "Dense, fp32", "Ours, fp32", "Speed-up", "Ours, `--amp`", "Speed-up"]

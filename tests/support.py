@@ -1,5 +1,6 @@
 """Small models, batches and runs for the tests."""
 
+import json
 import os
 import socket
 import subprocess
@@ -14,7 +15,7 @@ from mmdet.structures.mask import PolygonMasks
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 
-from mmdet_matrixnets.cli.common import load_config
+from mmdet_matrixnets.config import load_config
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = [
@@ -40,6 +41,13 @@ TINY = {
 }
 
 init_default_scope("mmdet")
+
+
+def edit(path, change):
+    """Change the content of a JSON file in place."""
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
 
 
 def as_options(options):

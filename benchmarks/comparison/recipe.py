@@ -2,12 +2,13 @@
 
 from mmengine.config import Config
 
-from mmdet_matrixnets.cli.common import load_config, nested_dicts, predicts_masks
+from mmdet_matrixnets.config import load_config, nested_dicts, predicts_masks
 
 _WIDTHS = (
     *("channels", "in_channels", "out_channels", "feat_channels"),
     *("conv_out_channels", "fc_out_channels"),
 )
+_GROUP_NORM = {"type": "GN", "num_groups": 32}
 
 
 def with_recipe(model_cfg: Config, long_side: int, width: float) -> Config:
@@ -21,7 +22,12 @@ def with_recipe(model_cfg: Config, long_side: int, width: float) -> Config:
     cfg = load_config(f"{family}_r18_x19_small")
     shared = {key: cfg.model[key] for key in ("backbone", "data_preprocessor")}
     model = {key: part for key, part in model_cfg.model.to_dict().items() if key not in shared}
-    for part in nested_dicts(model):
+    is_small = str(model_cfg.filename).endswith("_small.py")
+    for part in nested_dicts([] if is_small else model):
+        if "stacked_convs" in part and not part.get("norm_cfg"):
+            # Narrow towers without a norm take most of a short run to start learning.
+            on_matrix = "layout" in model
+            part["norm_cfg"] = {"type": "CellNorm"} if on_matrix else _GROUP_NORM
         for key in part.keys() & _WIDTHS:
             if isinstance(part[key], int):
                 part[key] = round(part[key] * width)

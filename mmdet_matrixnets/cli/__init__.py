@@ -2,18 +2,21 @@
 
 import argparse
 import contextlib
+import errno
 import importlib
 import io
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from ..errors import InputError
+from ..errors import DivergenceError, InputError, printable
 
 _VERBS = {
     "demo": "train and test a small model on generated scenes",
     "train": "train a config",
     "test": "evaluate a checkpoint",
+    "predict": "detect objects in images and folders",
+    "analyze": "draw a data set's boxes over the matrix, and fit a config to them",
     "convert": "convert a checkpoint of the authors' implementation",
 }
 
@@ -37,5 +40,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     try:
         args.run(args)
-    except InputError as error:
-        sys.exit(f"matrixnets: error: {error}")
+    except (InputError, DivergenceError, OSError) as error:
+        # An error in a data loader's worker arrives with that worker's traceback as its message.
+        lines = str(error).rpartition("errors.InputError: ")[2].strip().split("\n")
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            lines.append("Make room; `matrixnets train` then continues with --resume.")
+        sys.exit("matrixnets: error: " + "\n".join(map(printable, lines)))

@@ -1,14 +1,16 @@
 """``matrixnets convert``."""
 
 import argparse
-import pickle
 from pathlib import Path
 
 import torch
 from mmdet.datasets import CocoDataset
 
+from ..config import load_config
 from ..engine.authors import convert_authors_weights
+from ..engine.checkpoint import FORMAT_VERSION, read_checkpoint
 from ..errors import InputError
+from ..files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,19 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.output.exists():
         raise InputError(f"{args.output} exists; remove it, or choose another name")
-    try:
-        weights = torch.load(args.source, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise InputError(f"{args.source}: {error.strerror}") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise InputError(f"{args.source} is not a whole file of plain PyTorch weights") from error
-    if not isinstance(weights, dict) or not weights:
-        raise InputError(f"{args.source} holds no state dict")
-    converted, config = convert_authors_weights(weights)
-    checkpoint = {
-        "state_dict": converted,
-        "meta": {"dataset_meta": {"classes": CocoDataset.METAINFO["classes"]}},
+    converted, config = convert_authors_weights(read_checkpoint(args.source)["state_dict"])
+    meta = {
+        "dataset_meta": {"classes": CocoDataset.METAINFO["classes"]},
+        "cfg": load_config(config).pretty_text,
+        "format_version": FORMAT_VERSION,
     }
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    torch.save(checkpoint, args.output)
-    print(f"Wrote {args.output}. Run it with the config {config}.")
+    with replacing(args.output) as partial:
+        torch.save({"state_dict": converted, "meta": meta}, partial)
+    print(f"Wrote {args.output}. Its config is {config}.")

@@ -1,71 +1,110 @@
 """``--data``: point a config, ours or MMDetection's, at the splits of a folder."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from mmdet.datasets import CocoDataset
 from mmengine.config import Config, ConfigDict
 
-from ..datasets.folder import Split
+from ..config import innermost, nested_dicts, predicts_masks
+from ..datasets.checks import check_images, check_masks, check_objects, summarize
+from ..datasets.folder import Folder
+from ..datasets.split import Split
+from ..engine.fit_check import describe_classes
 from ..errors import InputError
-from .common import nested_dicts
 
 
-def use_splits(cfg: Config, reference: Split, splits: dict[str, Split]) -> None:
-    """Set the classes, the data sets, the evaluators and the decoder's limits.
+def check_splits(
+    cfg: Config, folder: Folder, splits: dict[str, Split], labelled: bool = True
+) -> list[str]:
+    """Refuse splits that cannot be trained on or scored; return lines that sum them up."""
+    for split in splits.values():
+        if labelled:
+            check_objects(split)
+        if predicts_masks(cfg):
+            check_masks(split)
+        check_images(split)
+    lines = summarize(splits)
+    if folder.is_held_out and "val" in splits:
+        lines.append(
+            "The folder has no validation split, so a seeded share of its images is held out as "
+            "one. It is the same in every run."
+        )
+    return lines
+
+
+def choose_classes(
+    reference: Split, splits: Sequence[Split], trained: Sequence[str]
+) -> dict[str, Any]:
+    """Return each class's category id, by name, in the order of the labels.
 
     Args:
-        reference: The split that the classes come from; the training split, if there is one.
-        splits: The split for each of the "train", "val" and "test" loaders that is to change.
+        reference: The split that lists the classes; the training split, if there is one.
+        trained: The classes of a checkpoint that is to be tested or resumed, whose order holds.
     """
     ids = reference.coco.category_ids
     if not ids:
-        raise InputError(f"{reference.annotation_file} lists no categories")
+        raise InputError(f"{reference.source} lists no categories")
+    if trained:
+        if not ids.keys() <= set(trained) <= {*ids, *reference.coco.parents}:
+            odd = sorted(ids.keys() ^ set(trained))[0]
+            raise InputError(
+                f"the checkpoint was trained on {describe_classes(trained)}, but {reference.source} "
+                f"has {describe_classes(list(ids))}; only one of them has {odd!r}. Use the same "
+                "names, or fine-tune with `matrixnets train --load-from CHECKPOINT`."
+            )
+        ids = {name: ids.get(name, -1 - label) for label, name in enumerate(trained)}
+    for split in splits:
+        used = {entry["category_id"] for entry in split.coco.annotations}
+        for name, category in split.coco.category_ids.items():
+            if category in used and name not in ids:
+                raise InputError(
+                    f"{split.source} has boxes of class {name!r}, which {reference.source} does "
+                    "not list. Give both the same class names."
+                )
+    return ids
+
+
+def is_coco(split: Split) -> bool:
+    """Whether this is COCO's own training split, for which the configs are written."""
+    has_classes = tuple(split.coco.category_ids) == CocoDataset.METAINFO["classes"]
+    return has_classes and len(split.coco.images) > 100_000
+
+
+def use_splits(
+    cfg: Config, ids: dict[str, Any], reference: Split, splits: dict[str, Split], work_dir: Path
+) -> None:
+    """Set the classes, the data sets, the evaluators and the decoder's limits.
+
+    Args:
+        splits: The split for each of the "train", "val" and "test" loaders that is to change.
+    """
     metainfo = {"classes": tuple(ids), "category_ids": tuple(ids.values())}
     for part in nested_dicts(cfg.model):
         if "num_classes" in part:
             part["num_classes"] = len(ids)
     for loader, split in splits.items():
-        _check_classes(split, reference)
-        dataset = cfg[f"{loader}_dataloader"].dataset
-        while "dataset" in dataset:
-            dataset = dataset.dataset
+        dataset = innermost(cfg[f"{loader}_dataloader"].dataset)
         dataset.update(
             type="CocoFileDataset",
             data_root=None,
-            ann_file=str(split.annotation_file),
-            data_prefix=ConfigDict(img=str(split.find_images())),
+            data_prefix=ConfigDict(img=str(split.image_folder)),
+            ann_file=str(split.annotation_file(work_dir)),
             metainfo=metainfo,
         )
-        if loader == "train":
+        if loader != "train":
+            cfg[f"{loader}_evaluator"] = _evaluator(
+                cfg[f"{loader}_evaluator"], split, dataset.ann_file
+            )
+        elif not is_coco(split):
+            dataset.filter_cfg = None  # MMDetection's configs drop backgrounds and small images.
             _match_crop_scale(dataset.pipeline, split)
-        else:
-            cfg[f"{loader}_evaluator"] = _evaluator(cfg[f"{loader}_evaluator"], split)
     most = max(split.coco.most_boxes("image_id") for split in (reference, *splits.values()))
     # COCO itself keeps the published limits, so that its figures compare with others'.
     if most > 100 or metainfo["classes"] != CocoDataset.METAINFO["classes"]:
         _raise_limits(cfg.model.get("test_cfg") or {}, most)
-
-
-def require_masks(split: Split) -> None:
-    """Refuse a split in which some object has no mask."""
-    for index, entry in enumerate(split.coco.annotations):
-        if not entry.get("segmentation"):
-            raise InputError(
-                f'{split.annotation_file}: annotations[{index}] has no "segmentation" with an '
-                "area. Give every object a mask, or use a config for boxes alone."
-            )
-
-
-def _check_classes(split: Split, reference: Split) -> None:
-    used = {entry["category_id"] for entry in split.coco.annotations}
-    known = reference.coco.category_ids
-    for name, category in split.coco.category_ids.items():
-        if category in used and name not in known:
-            raise InputError(
-                f"{split.annotation_file} has boxes of class {name!r}, which "
-                f"{reference.annotation_file} does not list. Give both files the same class names."
-            )
 
 
 def _match_crop_scale(pipeline: list[dict], split: Split) -> None:
@@ -77,12 +116,12 @@ def _match_crop_scale(pipeline: list[dict], split: Split) -> None:
         pipeline.insert(kinds.index("RandomSquareCrop"), resize)
 
 
-def _evaluator(old: Any, split: Split) -> dict:
+def _evaluator(old: Any, split: Split, ann_file: str) -> dict:
     # COCO's cap of 100 per class and image would count every object beyond it as missed.
     most = split.coco.most_boxes("image_id", "category_id")
     return {
         "type": "RatioCocoMetric",
-        "ann_file": str(split.annotation_file),
+        "ann_file": ann_file,
         "metric": old.get("metric", "bbox") if isinstance(old, dict) else "bbox",
         "classwise": True,
         "proposal_nums": (1, 10, 2 * most if most > 100 else 100),

@@ -26,7 +26,9 @@ def run(args: argparse.Namespace) -> None:
     print(f"Drawing {sum(_SCENES.values())} scenes in {data}")
     write_scenes(data, _SCENES)
     shared = [f"--data={data}", f"--work-dir={args.work_dir}", "--cfg-options", *_SETTINGS]
-    train.run(parse_verb(train, _CONFIG, "--amp", *shared))
+    train.run(
+        parse_verb(train, _CONFIG, "--amp", "--epochs=5", *shared, "train_cfg.val_interval=5")
+    )
     best = str((args.work_dir / "best.pth").resolve())
     shared.append("visualizer.name=test")  # A process may create each name only once.
     figures = test.run(
@@ -35,5 +37,6 @@ def run(args: argparse.Namespace) -> None:
     print(
         f"\nOn {_SCENES['test']} unseen scenes: AP50 {figures['coco/bbox_mAP_50']:.3f}, "
         f"AP {figures['coco/bbox_mAP']:.3f}.\n"
-        f"Pictures, with the truth on the left and the detections on the right: {pictures}"
+        f"Pictures, with the truth on the left and the detections on the right: {pictures}\n"
+        f"The report on the training: {args.work_dir / 'report.html'}"
     )

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from ..datasets.folder import find_split, require_split
+from ..config import load_config, predicts_masks
+from ..datasets.folder import Folder
+from ..engine.checkpoint import read_checkpoint, trained_classes
 from ..errors import InputError
-from .common import add_run_arguments, apply_run_arguments, load_config, open_runner, predicts_masks
-from .data_option import require_masks, use_splits
+from .common import add_run_arguments, apply_run_arguments, open_runner, processes, work_dir_of
+from .data_option import check_splits, choose_classes, use_splits
 from .tta_option import use_tta
 
 
@@ -19,8 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tta", action="store_true", help="merge mirrored and rescaled views")
     parser.add_argument(
         "--split",
-        choices=["train", "val", "test"],
-        help="the split of --data; default: val, or with --format-only test if there is one",
+        choices=["train", "val", "test", "all"],
+        help="the split of --data, or all of a folder that has none; default: val, or with "
+        "--format-only test if there is one",
     )
     parser.add_argument(
         "--format-only",
@@ -62,10 +65,13 @@ def configure(args: argparse.Namespace) -> Config:
 
 
 def _use_data(cfg: Config, args: argparse.Namespace) -> None:
-    unlabelled = find_split(args.data, "test") if args.format_only and not args.split else None
-    split = unlabelled or require_split(args.data, args.split or "val")
+    folder = Folder(args.data)
+    name = args.split or ("test" if args.format_only and folder.find("test") else "val")
+    split = folder.whole() if name == "all" else folder.require(name)
     if not split.coco.annotations and not args.format_only:
-        raise InputError(f"{split.annotation_file} has no annotations; pass --format-only")
-    if predicts_masks(cfg):
-        require_masks(split)
-    use_splits(cfg, find_split(args.data, "train") or split, {"test": split})
+        raise InputError(f"{split.source} has no annotations; pass --format-only")
+    reference = folder.find("train") or split
+    ids = choose_classes(reference, [split], trained_classes(read_checkpoint(args.checkpoint)))
+    if processes(args)[0] == 0:
+        print("\n".join(check_splits(cfg, folder, {name: split}, labelled=not args.format_only)))
+    use_splits(cfg, ids, reference, {"test": split}, work_dir_of(cfg, args))

@@ -1,18 +1,21 @@
 """``matrixnets train``."""
 
 import argparse
-import math
-import os
 from pathlib import Path
 
 from mmdet.registry import DATASETS
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
-from ..datasets.folder import require_split
+from ..config import innermost, load_config
+from ..datasets.coco_file import without_collection
+from ..datasets.folder import Folder
+from ..datasets.split import Split
+from ..engine.checkpoint import last_whole_checkpoint, read_checkpoint, trained_classes
 from ..errors import InputError
-from .common import add_run_arguments, apply_run_arguments, load_config, open_runner, predicts_masks
-from .data_option import require_masks, use_splits
+from .common import add_run_arguments, apply_run_arguments, open_runner, processes, work_dir_of
+from .data_option import check_splits, choose_classes, is_coco, use_splits
+from .schedule import Schedule
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="continue from a checkpoint; by default, from the work directory's last",
     )
     parser.add_argument(
+        "--load-from", metavar="CHECKPOINT", help="fine-tune these weights, whatever their classes"
+    )
+    parser.add_argument(
         "--auto-scale-lr", action="store_true", help="scale the learning rate to the total batch"
     )
 
@@ -35,23 +41,21 @@ def run(args: argparse.Namespace) -> None:
         runner.train()
         best = Path(runner.work_dir, "best.pth")
         if best.exists():
-            runner.logger.info(f"The best weights are in {best}")
+            runner.logger.info(f"The best weights are in {best}, with report.html beside them")
 
 
+@without_collection()
 def configure(args: argparse.Namespace) -> Config:
     """Return the config that the arguments describe."""
     cfg = load_config(args.config)
-    if args.data:
-        train, val = require_split(args.data, "train"), require_split(args.data, "val")
-        for split in (train, val):
-            if all(entry["iscrowd"] for entry in split.coco.annotations):
-                raise InputError(
-                    f"{split.annotation_file} has no annotations, or only ones flagged iscrowd, "
-                    "which are ignored. Single objects need iscrowd 0."
-                )
-            if predicts_masks(cfg):
-                require_masks(split)
-        use_splits(cfg, train, {"train": train, "val": val, "test": val})
+    if args.epochs is not None and args.epochs < 1:
+        raise InputError(f"--epochs must be at least 1, got {args.epochs}")
+    written_for_coco = "train2017" in innermost(cfg.train_dataloader.dataset).get("ann_file", "")
+    resumed = (
+        last_whole_checkpoint(work_dir_of(cfg, args)) if args.resume == "latest" else args.resume
+    )
+    checkpoint = read_checkpoint(resumed) if resumed else None
+    train, summary = _use_data(cfg, args, checkpoint) if args.data else (None, [])
     apply_run_arguments(cfg, args)
     if args.amp:
         cfg.optim_wrapper.type = "AmpOptimWrapper"
@@ -59,48 +63,62 @@ def configure(args: argparse.Namespace) -> Config:
         if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
             raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
         cfg.auto_scale_lr.enable = True
-    if args.resume:
-        cfg.resume = True
-        cfg.load_from = None if args.resume == "latest" else args.resume
-    if args.epochs is not None:
-        _set_epochs(cfg, args.epochs)
+    if resumed or args.load_from:
+        cfg.resume, cfg.load_from = bool(resumed), str(resumed or args.load_from)
+    if args.resume and not resumed:
+        summary.append(f"{cfg.work_dir} has no whole checkpoint to resume, so the run starts anew.")
+    if train and written_for_coco and not is_coco(train):
+        summary.append(_fit_schedule(cfg, args, train, checkpoint))
+    elif args.epochs:
+        schedule = Schedule(cfg, _count_images(cfg, train), processes(args)[1])
+        schedule.stretch(schedule.length_of(args.epochs))
+    if summary and processes(args)[0] == 0:
+        print("\n".join(summary), flush=True)
     return cfg
 
 
-def _set_epochs(cfg: Config, epochs: int) -> None:
-    """Stretch the loop and what is counted in its unit. A warm-up is only ever shortened."""
-    if epochs < 1:
-        raise InputError(f"--epochs must be at least 1, got {epochs}")
-    iterations = math.ceil(epochs * _iterations_per_epoch(cfg))
-    by_epoch = "max_epochs" in cfg.train_cfg
-    key, length = ("max_epochs", epochs) if by_epoch else ("max_iters", iterations)
-    factor = length / cfg.train_cfg[key]
-    cfg.train_cfg[key] = length
-
-    def stretch(steps: int) -> int:
-        return max(round(steps * factor), 1) if steps else 0
-
-    if not by_epoch and "val_interval" in cfg.train_cfg:
-        cfg.train_cfg.val_interval = max(stretch(cfg.train_cfg.val_interval), length // epochs)
-    schedulers = cfg.get("param_scheduler") or []
-    for scheduler in [schedulers] if isinstance(schedulers, dict) else schedulers:
-        in_epochs, begin = scheduler.get("by_epoch", True), scheduler.get("begin", 0)
-        if scheduler["type"] == "LinearLR" and not in_epochs and not begin and "end" in scheduler:
-            # A ramp of one step would stay at its start for good.
-            scheduler["end"] = max(min(scheduler["end"], iterations // 10), 2)
-        elif in_epochs == by_epoch:
-            for name in scheduler.keys() & {"begin", "end", "T_max"}:
-                scheduler[name] = stretch(scheduler[name])
-            if "end" in scheduler:
-                scheduler["end"] = max(scheduler["end"], stretch(begin) + 1)
-            if "milestones" in scheduler:
-                scheduler["milestones"] = [stretch(step) for step in scheduler["milestones"]]
+def _use_data(
+    cfg: Config, args: argparse.Namespace, resumed: dict | None
+) -> tuple[Split, list[str]]:
+    folder = Folder(args.data)
+    train, val = folder.require("train"), folder.require("val")
+    ids = choose_classes(train, [val], trained_classes(resumed) if resumed else ())
+    is_first = processes(args)[0] == 0
+    summary = check_splits(cfg, folder, {"train": train, "val": val}) if is_first else []
+    use_splits(cfg, ids, train, {"train": train, "val": val, "test": val}, work_dir_of(cfg, args))
+    return train, summary
 
 
-def _iterations_per_epoch(cfg: Config) -> float:
+def _fit_schedule(cfg: Config, args: argparse.Namespace, train: Split, resumed: dict | None) -> str:
+    """Scale a COCO recipe to the data, but leave what ``--cfg-options`` names as it is given."""
+    schedule = Schedule(cfg, _count_images(cfg, train), processes(args)[1])
+    options = dict(args.cfg_options)
+    given = options.pop(f"train_cfg.{schedule.key}", None)
+    if args.epochs:
+        length = schedule.length_of(args.epochs)
+    else:
+        planned = resumed and resumed.get("message_hub", {}).get("runtime_info", {}).get(
+            schedule.key
+        )
+        length = given or planned or schedule.length_for_data()
+    schedule.stretch(length)
+    schedule.space_out()
+    if "optim_wrapper.optimizer.lr" not in options:
+        schedule.scale_learning_rate()
+    cfg.merge_from_dict(
+        {key: value for key, value in options.items() if key.startswith(Schedule.SETTINGS)}
+    )
+    return schedule.describe()
+
+
+def _count_images(cfg: Config, train: Split | None) -> int:
+    dataset = cfg.train_dataloader.dataset
+    if (
+        train
+        and innermost(dataset) is dataset
+        and not dataset.get("indices")
+        and not is_coco(train)
+    ):
+        return len(train.coco.images)
     init_default_scope(cfg.get("default_scope", "mmdet"))
-    counts = ("WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE")
-    processes = next((int(os.environ[name]) for name in counts if name in os.environ), 1)
-    loader = cfg.train_dataloader
-    batch_size = loader.batch_size * (1 if cfg.launcher == "none" else processes)
-    return len(DATASETS.build(loader.dataset)) / batch_size
+    return len(DATASETS.build(dataset))

@@ -1,12 +1,16 @@
 """A COCO data set whose labels follow the class names."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
+from mmcv.transforms import LoadImageFromFile
 from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 
-from ..errors import InputError
-from .coco_file import read_coco
+from .checks import check_labelled_size
+from .coco_file import read_coco, without_collection
+from .images import read_image
 
 
 @DATASETS.register_module()
@@ -15,21 +19,20 @@ class CocoFileDataset(CocoDataset):
 
     ``CocoDataset`` numbers the classes as each file lists them, which silently mixes them up when
     two splits differ. Loading sets ``metainfo["category_ids"]`` to each label's id in this file.
+    A pipeline's ``LoadImageFromFile`` reads local colour images through :func:`read_image`.
     """
 
-    def prepare_data(self, idx: int) -> dict | None:
-        data = super().prepare_data(idx)
-        sample = data.get("data_samples") if data else None
-        sample = sample[0] if isinstance(sample, list) else sample
-        if sample is not None and "ori_shape" in sample:
-            info, (height, width) = self.get_data_info(idx), sample.ori_shape
-            if (height, width) != (info["height"], info["width"]):
-                raise InputError(
-                    f"{info['img_path']} is {width} x {height} when upright, but {self.ann_file} "
-                    f"says {info['width']} x {info['height']}, so its boxes would be misplaced. "
-                    "Use the images that were labelled, or export the labels again."
-                )
-        return data
+    def __init__(self, *args: Any, pipeline: Sequence = (), **kwargs: Any) -> None:
+        super().__init__(*args, pipeline=list(pipeline), **kwargs)
+        # The config keeps MMDetection's name for the step, which its inferencer looks for.
+        for index, step in enumerate(self.pipeline.transforms):
+            if type(step) is LoadImageFromFile and step.color_type == "color":
+                local = not (step.backend_args or "://" in self.data_prefix.get("img", ""))
+                self.pipeline.transforms[index] = _Load(self.ann_file, step) if local else step
+
+    @without_collection()
+    def full_init(self) -> None:
+        super().full_init()
 
     def load_data_list(self) -> list[dict]:
         coco = read_coco(self.ann_file)
@@ -55,3 +58,16 @@ class CocoFileDataset(CocoDataset):
             )
             for image in coco.images
         ]
+
+
+class _Load:
+    def __init__(self, source: str, stock: LoadImageFromFile) -> None:
+        self.source = source
+        self.dtype = "float32" if stock.to_float32 else "uint8"
+
+    def __call__(self, results: dict) -> dict:
+        image = read_image(results["img_path"]).astype(self.dtype, copy=False)
+        height, width = image.shape[:2]
+        check_labelled_size(results["img_path"], (width, height), results, self.source)
+        results.update(img=image, img_shape=(height, width), ori_shape=(height, width))
+        return results

@@ -1,8 +1,16 @@
-"""Running a config: processes, mixed precision, pretrained weights and the work directory."""
+"""Running a config: processes, mixed precision, checkpoints and the work directory."""
 
 from . import pretrained
 from .amp import CpuAmpOptimWrapper
-from .hooks import WorkDirHook
+from .guards import FiniteLossHook, PruningCheckpointHook
 from .runner import MatrixRunner
+from .work_dir import WorkDirHook
 
-__all__ = ["CpuAmpOptimWrapper", "MatrixRunner", "WorkDirHook", "pretrained"]
+__all__ = [
+    "CpuAmpOptimWrapper",
+    "FiniteLossHook",
+    "MatrixRunner",
+    "PruningCheckpointHook",
+    "WorkDirHook",
+    "pretrained",
+]

@@ -48,17 +48,15 @@ _UNUSED = ("backbone.fc.", "backbone.layer4.2.bn3.")
 
 def convert_authors_weights(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], str]:
     """Rename the state dict of a Corners or Centers model; also name the config that runs it."""
-    trunk = next(
-        (name for name in _MODELS if f"module.net.{name}.resnet.conv1.weight" in weights), None
-    )
+    trunk = next((name for name in _MODELS if f"net.{name}.resnet.conv1.weight" in weights), None)
     if trunk is None:
         raise InputError("this is not a checkpoint of the authors' Corners or Centers model")
     family, towers = _MODELS[trunk]
-    prefixes = {f"module.net.{trunk}.{theirs}.": f"{ours}." for theirs, ours in _TRUNK.items()}
+    prefixes = {f"net.{trunk}.{theirs}.": f"{ours}." for theirs, ours in _TRUNK.items()}
     for theirs, ours in towers.items():
-        prefixes[f"module.net.{theirs}.subnet_output."] = f"bbox_head.{ours}.output."
+        prefixes[f"net.{theirs}.subnet_output."] = f"bbox_head.{ours}.output."
         for i in range(4):
-            prefixes[f"module.net.{theirs}.subnet_base.{i}."] = f"bbox_head.{ours}.hidden.{i}.conv."
+            prefixes[f"net.{theirs}.subnet_base.{i}."] = f"bbox_head.{ours}.hidden.{i}.conv."
     renamed = {_rename(key, prefixes): value for key, value in weights.items()}
     # Each bottleneck has three convolutions; the stem and the classifier make up the depth.
     depth = 3 * sum(key.endswith(".conv3.weight") for key in renamed) + 2

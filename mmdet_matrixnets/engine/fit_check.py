@@ -1,52 +1,88 @@
 """Refuse a checkpoint that would silently give another model or run than was asked for."""
 
+import copy
+import re
 from collections.abc import Sequence
 
+import torch
+from mmdet.models.backbones import ResNet
+from mmdet.registry import MODELS
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, Runner
-from torch import nn
+from torch import Tensor, nn
 
+from ..config import nested_dicts
 from ..errors import InputError
+from .checkpoint import read_checkpoint, trained_classes
 
 _REMEDY = "Use the config and the options that it was trained with."
+# A matrix has these once for each layer, or only if it has layers on that side of the diagonal.
+_PER_LAYER = re.compile(r"\.(scales|norms)\.\d+\.|\.(wide|tall)_conv\.")
 
 
 def describe_layout(model: nn.Module) -> dict | None:
     """Return, as plain data, what the weights of a matrix model depend on but do not show."""
-    layout = getattr(_unwrap(model), "layout", None)
+    layout = getattr(unwrap(model), "layout", None)
     names = ("layers", "base_range", "base_stride")
     return None if layout is None else {name: getattr(layout, name) for name in names}
 
 
 def check_fits(checkpoint: dict, model: nn.Module, classes: Sequence[str] | None) -> None:
     """Raise ``InputError`` unless the checkpoint has the model's weights, layout and classes."""
-    meta = checkpoint.get("meta", {})
-    trained = meta.get("dataset_meta", {}).get("classes")
-    if trained and classes and list(trained) != list(classes):
+    trained = trained_classes(checkpoint)
+    if trained and classes and trained != tuple(classes):
         raise InputError(
-            f"the checkpoint was trained on {_describe(trained)}, but the data has "
-            f"{_describe(classes)}. Pass --data with the folder that it was trained on."
+            f"the checkpoint was trained on {describe_classes(trained)}, but the data has "
+            f"{describe_classes(classes)}. Pass --data with the folder that it was trained on, or "
+            "fine-tune it with `matrixnets train --load-from CHECKPOINT`."
         )
-    weights = checkpoint.get("state_dict", checkpoint)
-    given = {key.removeprefix("module."): value for key, value in weights.items()}
-    needed = _unwrap(model).state_dict()
-    unfit = [key for key in needed if key not in given or given[key].shape != needed[key].shape]
-    # A deeper backbone has every tensor of a shallower one, so the surplus counts too.
-    unfit += [key for key in given if key.startswith("backbone.layer") and key not in needed]
-    unfit = [key for key in unfit if not key.endswith("num_batches_tracked")]
-    if unfit:
-        raise InputError(
-            f"the checkpoint does not fit the config: {len(unfit)} tensors are missing, surplus or "
-            f"of another shape, such as {unfit[0]}. {_REMEDY} The authors' files need "
-            "`matrixnets convert` first."
+    _check_weights(checkpoint["state_dict"], unwrap(model).state_dict())
+    layout = checkpoint["meta"].get("layout")
+    if layout and layout != describe_layout(model):
+        raise InputError(f"the checkpoint has another layout, {layout}. {_REMEDY}")
+
+
+def fine_tuning_weights(
+    checkpoint: dict, model: nn.Module, model_cfg: dict, classes: Sequence[str] | None
+) -> dict[str, Tensor]:
+    """Return the weights to start from: all but those that belong to other classes or layers."""
+    given, needed = checkpoint["state_dict"], unwrap(model).state_dict()
+    anew: set[str] = set()
+    if trained_classes(checkpoint) != tuple(classes or ()):
+        other = _with_one_more_class(model_cfg).state_dict()
+        anew = {key for key in needed if other[key].shape != needed[key].shape}
+        if not trained_classes(checkpoint):  # Only the shapes can tell.
+            anew = {
+                key for key in anew if key not in given or given[key].shape != needed[key].shape
+            }
+    if checkpoint["meta"].get("layout") != describe_layout(model):
+        anew |= {key for key in needed if _PER_LAYER.search(key) and key not in given}
+    _check_weights(given, {key: value for key, value in needed.items() if key not in anew})
+    return needed | {key: given[key] for key in needed.keys() & given.keys() - anew}
+
+
+def check_pretrained(module: nn.Module, init_cfg: dict) -> None:
+    """Refuse backbone weights of which MMEngine would skip some, with only a warning."""
+    if isinstance(module, ResNet):
+        prefix = f"{init_cfg['prefix'].rstrip('.')}." if init_cfg.get("prefix") else ""
+        weights = read_checkpoint(init_cfg["checkpoint"])["state_dict"]
+        # Norms and plug-ins may differ from those of the pretrained network.
+        given, needed = (
+            {f"backbone.{key}": value for key, value in part if re.search(r"conv\d\.weight", key)}
+            for part in (
+                ((key.removeprefix(prefix), value) for key, value in weights.items()),
+                module.state_dict().items(),
+            )
         )
-    if meta.get("layout") and meta["layout"] != describe_layout(model):
-        raise InputError(f"the checkpoint has another layout, {meta['layout']}. {_REMEDY}")
+        remedy = (
+            f"{init_cfg['checkpoint']} must hold this ResNet's weights, under torchvision's keys."
+        )
+        _check_weights(given, needed, remedy)
 
 
 def check_resumable(checkpoint: dict, runner: Runner) -> None:
     """Raise ``InputError`` unless the checkpoint holds the optimiser of a run of this length."""
-    fine_tune = "To start a new schedule from its weights, pass --cfg-options load_from=CHECKPOINT."
+    fine_tune = "To start a new schedule from its weights, pass --load-from CHECKPOINT."
     if "optimizer" not in checkpoint:
         raise InputError(f"the checkpoint has no optimiser to resume. {fine_tune}")
     key = "max_epochs" if isinstance(runner.train_loop, EpochBasedTrainLoop) else "max_iters"
@@ -58,12 +94,39 @@ def check_resumable(checkpoint: dict, runner: Runner) -> None:
         )
 
 
-def _unwrap(model: nn.Module) -> nn.Module:
+def unwrap(model: nn.Module) -> nn.Module:
+    """Return the detector within the wrappers for several processes and for ``--tta``."""
     while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
         model = model.get_submodule("module")
     return model
 
 
-def _describe(classes: Sequence[str]) -> str:
+def describe_classes(classes: Sequence[str]) -> str:
     shown = ", ".join(map(repr, classes[:8]))
     return f"{len(classes)} classes ({shown}{', ...' if len(classes) > 8 else ''})"
+
+
+def _check_weights(
+    given: dict,
+    needed: dict,
+    remedy: str = f"{_REMEDY} The authors' files need `matrixnets convert` first.",
+) -> None:
+    unfit = [key for key in needed if getattr(given.get(key), "shape", None) != needed[key].shape]
+    # A deeper backbone or tower has every tensor of a shallower one, so the surplus counts too.
+    deeper = re.compile(r"backbone\.layer|.*\.(hidden|cls_convs|reg_convs)\.\d+\.conv\.")
+    unfit += [key for key in given if deeper.match(key) and key not in needed]
+    unfit = [key for key in unfit if not key.endswith("num_batches_tracked")]
+    if unfit:
+        raise InputError(
+            f"the checkpoint does not fit the config: {len(unfit)} tensors are missing, surplus or "
+            f"of another shape, such as {unfit[0]}. {remedy}"
+        )
+
+
+def _with_one_more_class(model_cfg: dict) -> nn.Module:
+    model_cfg = copy.deepcopy(model_cfg)
+    for part in nested_dicts(model_cfg):
+        if "num_classes" in part:
+            part["num_classes"] += 1
+    with torch.random.fork_rng([]):
+        return MODELS.build(model_cfg)

@@ -8,21 +8,35 @@ from typing import Any
 
 import torch.distributed
 from mmengine.device import get_device
+from mmengine.dist import master_only
+from mmengine.hooks import EMAHook
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.registry import RUNNERS
-from mmengine.runner import Runner, find_latest_checkpoint
+from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
-from ..errors import InputError
+from ..errors import DivergenceError
+from ..files import replacing
 from .allocator import reuse_freed_memory
 from .amp import cpu_has_bf16
-from .fit_check import check_fits, check_resumable
+from .checkpoint import last_whole_checkpoint, make_plain, read_checkpoint, weights_only
+from .data_order import continue_data_order
+from .fit_check import (
+    check_fits,
+    check_pretrained,
+    check_resumable,
+    describe_layout,
+    fine_tuning_weights,
+    unwrap,
+)
+from .folding import fold_batch_norms
 
 # Messages that every run repeats, a thousand lines in all. They go to the log file only.
 _ROUTINE_MESSAGE = re.compile(
     r"\n-----|Config:|Distributed training is not used|Hooks will be executed|Exp name:|Loads ch"
     r'|paramwise_options|\S+ is skipped since|"FileClient" will|"HardDiskBackend" is'
+    r"|Advance dataloader|load model from"
 )
 
 
@@ -31,10 +45,13 @@ class MatrixRunner(Runner):
     """A runner for any MMDetection model; select it with ``runner_type = "MatrixRunner"``.
 
     Without a GPU, processes join over gloo, and mixed precision is bfloat16 where the CPU has it.
-    Testing and resuming refuse a checkpoint that does not fit, and fetch no pretrained weights.
+    Checkpoints are written whole or not at all, are read as plain data, and must fit the model;
+    only ``load_from`` in training may have other classes or layers. ``channels_last = True`` puts
+    a stock model in that memory format.
     """
 
-    _must_fit = False
+    _fine_tunes = False
+    resumed_from: str | None = None
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.distributed and _on_cpu() and not torch.distributed.is_initialized():
@@ -87,31 +104,80 @@ class MatrixRunner(Runner):
     def dump_config(self) -> None:
         """Leave this to ``WorkDirHook``, so that an earlier run keeps its config."""
 
+    def register_default_hooks(self, hooks: dict | None = None) -> None:
+        hooks = {"finite_loss": {"type": "FiniteLossHook"}, **(hooks or {})}
+        checkpoint = hooks.get("checkpoint", {"type": "CheckpointHook", "interval": 1})
+        if isinstance(checkpoint, dict) and checkpoint.get("type") == "CheckpointHook":
+            hooks["checkpoint"] = {**checkpoint, "type": "PruningCheckpointHook"}
+        super().register_default_hooks(hooks)
+
     def train(self) -> nn.Module:
-        if self._resume and (self._load_from or find_latest_checkpoint(self.work_dir)):
-            self._must_fit = True
-            for module in self.model.modules():
-                init_cfg = getattr(module, "init_cfg", None)
-                if isinstance(init_cfg, dict) and init_cfg.get("type") == "Pretrained":
+        if self._resume and not self._load_from:
+            last = last_whole_checkpoint(Path(self.work_dir))
+            self._load_from = last and str(last)
+        self._resume = bool(self._resume and self._load_from)
+        self._fine_tunes = not self._resume
+        for module in self.model.modules():
+            init_cfg = getattr(module, "init_cfg", None)
+            if isinstance(init_cfg, dict) and init_cfg.get("type") == "Pretrained":
+                if self._load_from:
                     module.init_cfg = None  # type: ignore[assignment]
+                else:
+                    check_pretrained(module, init_cfg)
         return super().train()
 
-    def test(self) -> dict:
-        self._must_fit = True
-        return super().test()
+    def _init_model_weights(self) -> None:
+        with weights_only("a file that an init_cfg names"):
+            super()._init_model_weights()
+
+    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
+        super().resume(filename, *args, **kwargs)
+        self.resumed_from = filename
+        continue_data_order(self)
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
-        if "://" not in filename and not Path(filename).expanduser().is_file():
-            raise InputError(f"the checkpoint {filename} does not exist")
-        return super().load_checkpoint(filename, *args, **kwargs)
+        checkpoint = read_checkpoint(filename)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        classes = (self.visualizer.dataset_meta or {}).get("classes")
+        weights = checkpoint["state_dict"]
+        if self._fine_tunes:
+            weights = fine_tuning_weights(checkpoint, self.model, self.cfg.model, classes)
+        else:
+            check_fits(checkpoint, self.model, classes)
+        if self._resume:
+            check_resumable(checkpoint, self)
+            if classes:  # Runner.resume compares pickles, which differ for equal classes too.
+                checkpoint["meta"]["dataset_meta"] = self.train_dataloader.dataset.metainfo
+        unwrap(self.model).load_state_dict(weights, strict=False)
+        self._has_loaded = True
+        self.logger.info(f"Loaded {filename}")
+        return checkpoint
+
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        # Finite losses can have gradients that are not, in this process or in another.
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise DivergenceError(
+                f"the weights are not finite after iteration {self.iter}. The last checkpoint is "
+                "untouched. Train with a lower optim_wrapper.optimizer.lr."
+            )
+        if "://" in str(out_dir):
+            return super().save_checkpoint(out_dir, filename, *args, **kwargs)
+        with replacing(Path(out_dir, filename)) as partial:
+            super().save_checkpoint(str(partial.parent), partial.name, *args, **kwargs)
 
     def call_hook(self, fn_name: str, **kwargs: Any) -> None:
         super().call_hook(fn_name, **kwargs)
-        if fn_name == "after_load_checkpoint" and self._must_fit:
-            classes = (self.visualizer.dataset_meta or {}).get("classes")
-            check_fits(kwargs["checkpoint"], self.model, classes)
-            if self._resume:
-                check_resumable(kwargs["checkpoint"], self)
+        if fn_name == "before_save_checkpoint":
+            make_plain(kwargs["checkpoint"])
+            kwargs["checkpoint"]["meta"]["layout"] = describe_layout(self.model)
+        # A runner that has trained may go on to, and EMAHook swaps weights that it knows by place.
+        if fn_name == "before_test_epoch" and not self._needs_norms():
+            fold_batch_norms(self.model)
+
+    def _needs_norms(self) -> bool:
+        averages = any(isinstance(hook, EMAHook) for hook in self.hooks)
+        return averages or isinstance(self._train_loop, BaseLoop)
 
     def _allows_amp(self) -> bool:
         if _on_cpu() and not cpu_has_bf16():

@@ -1,18 +1,16 @@
 """The MMDetection metric that reports dimension-ratio AP."""
 
 import dataclasses
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
-from mmengine.fileio import load
 from mmengine.logging import print_log
 from terminaltables import AsciiTable
 
-from ..datasets.coco_file import read_coco
+from ..datasets.coco_file import read_coco, without_collection
+from ..errors import printable
 from .coco_scores import CocoScores, score_detections
 
 
@@ -29,6 +27,10 @@ class RatioCocoMetric(CocoMetric):
         metric: "bbox", "segm" or both.
         proposal_nums: Rising caps on the detections of a class in an image. AP uses the last.
         kwargs: Other arguments of ``CocoMetric``, such as ``classwise`` and ``format_only``.
+
+    Attributes:
+        scores: The tables of the latest evaluation, by metric.
+        predictions: Its detections, by image id.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class RatioCocoMetric(CocoMetric):
             raise ValueError(f'metric must be "bbox", "segm" or both, got {metric}')
         # Any value but None tells CocoMetric.process that the ground truth comes from a file.
         self._coco_api = self.truth = read_coco(ann_file)
+        self.scores: dict[str, CocoScores] = {}
+        self.predictions: dict[Any, dict] = {}
 
     def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
         # Under --amp a stock head predicts in bfloat16, which NumPy does not have.
@@ -50,28 +54,30 @@ class RatioCocoMetric(CocoMetric):
             found.update({key: found[key].double() for key in ("bboxes", "scores")})
         super().process(data_batch, data_samples)
 
+    @without_collection()
     def compute_metrics(self, results: list) -> dict[str, float]:
         classes = self.dataset_meta["classes"]
         # CocoFileDataset states its ids; CocoDataset numbers the classes in the file's order.
         self.cat_ids = self.dataset_meta.get("category_ids") or [
             category for name, category in self.truth.category_ids.items() if name in classes
         ]
-        with tempfile.TemporaryDirectory() as scratch:
-            prefix = self.outfile_prefix or str(Path(scratch, "results"))
-            files = self.results2json([prediction for _, prediction in results], prefix)
+        self.predictions = {prediction["img_id"]: prediction for _, prediction in results}
+        if self.outfile_prefix:
+            files = self.results2json(list(self.predictions.values()), self.outfile_prefix)
             if self.format_only:
                 print_log(f"Results are in {', '.join(sorted(set(files.values())))}", "current")
                 return {}
-            detections = {metric: load(files[metric]) for metric in self.metrics}
 
         # Images that the data set left out, through `indices` say, are not misses.
-        seen = {prediction["img_id"] for _, prediction in results}
-        entries = [entry for entry in self.truth.annotations if entry["image_id"] in seen]
+        entries = [
+            entry for entry in self.truth.annotations if entry["image_id"] in self.predictions
+        ]
         truth = dataclasses.replace(self.truth, annotations=entries)
         figures: dict[str, float] = {}
-        for metric, entries in detections.items():
-            scores = score_detections(
-                truth, entries, self.cat_ids, metric, self.iou_thrs, self.proposal_nums
+        for metric in self.metrics:
+            found = [e for each in self.predictions.values() for e in self._entries(each, metric)]
+            scores = self.scores[metric] = score_detections(
+                truth, found, self.cat_ids, metric, self.iou_thrs, self.proposal_nums
             )
             print_log(f"{metric} AP by size and by ratio:\n{self._table(scores)}", "current")
             overall = scores.average_precision() | scores.average_recall()
@@ -85,6 +91,28 @@ class RatioCocoMetric(CocoMetric):
             }
         return figures
 
+    def _entries(self, prediction: dict, metric: str) -> list[dict]:
+        """Return one image's detections in COCO's result format."""
+        boxes = prediction["bboxes"].astype(float)
+        boxes[:, 2:] -= boxes[:, :2]
+        scores = prediction.get(
+            "mask_scores" if metric == "segm" else "scores", prediction["scores"]
+        )
+        rows = zip(boxes.tolist(), scores.tolist(), prediction["labels"].tolist(), strict=True)
+        entries = [
+            {
+                "image_id": prediction["img_id"],
+                "category_id": self.cat_ids[label],
+                "bbox": box,
+                "score": score,
+            }
+            for box, score, label in rows
+        ]
+        if metric == "segm":
+            for entry, mask in zip(entries, prediction["masks"], strict=True):
+                entry["segmentation"] = mask
+        return entries
+
     def _by_class(self, scores: CocoScores) -> dict[str, dict[str, float]]:
         """Return the AP figures of each class that has ground truth, if ``classwise``."""
         names = {category: name for name, category in self.truth.category_ids.items()}
@@ -96,12 +124,7 @@ class RatioCocoMetric(CocoMetric):
         overall = scores.average_precision()
         header = ["class", *(name.removeprefix("mAP_") for name in overall)]
         rows = [
-            [_printable(name), *(f"{value:.3f}" if value >= 0 else "-" for value in row.values())]
+            [printable(name), *(f"{value:.3f}" if value >= 0 else "-" for value in row.values())]
             for name, row in [("(all)", overall), *self._by_class(scores).items()]
         ]
         return AsciiTable([header, *rows]).table
-
-
-def _printable(name: str) -> str:
-    """Spell out control characters, so that a class name cannot redraw the terminal."""
-    return name if name.isprintable() else repr(name)

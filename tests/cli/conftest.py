@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from support import SMALL, quick_run
 
@@ -12,6 +14,12 @@ def scenes(tmp_path_factory):
     # The same seed again: a moment's training is then enough to find something in validation.
     write_scenes(root, {"val": 3}, side=64)
     return root
+
+
+@pytest.fixture
+def data(scenes, tmp_path):
+    """A copy of the scenes that a test may change."""
+    return shutil.copytree(scenes, tmp_path / "data")
 
 
 @pytest.fixture(scope="session")

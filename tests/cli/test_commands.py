@@ -5,25 +5,12 @@ import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import SMALL, TINY, build_model
+from support import SMALL, TINY, build_model, edit
 from torch.testing import assert_close
 
 from mmdet_matrixnets.cli import main, test, train
 from mmdet_matrixnets.cli.common import open_runner, parse_verb
 from mmdet_matrixnets.engine import runner as runner_module
-from mmdet_matrixnets.engine.fit_check import check_fits
-
-
-def edit(path, change):
-    content = json.loads(path.read_text())
-    change(content)
-    path.write_text(json.dumps(content))
-
-
-@pytest.fixture
-def data(scenes, tmp_path):
-    """A copy of the scenes that a test may change."""
-    return shutil.copytree(scenes, tmp_path / "data")
 
 
 @pytest.fixture
@@ -70,26 +57,6 @@ def test_a_checkpoint_that_does_not_fit_is_refused(data, evaluate):
         evaluate(data)
 
 
-def test_resuming_continues_and_downloads_nothing(trained, scenes, options, tmp_path, monkeypatch):
-    def resume(name, epochs):
-        args = [f"--data={scenes}", f"--work-dir={tmp_path}", f"--resume={trained / name}"]
-        cfg = train.configure(parse_verb(train, SMALL, *args, f"--epochs={epochs}", *options))
-        cfg.model.backbone.init_cfg = {"type": "Pretrained", "checkpoint": "hf://owner/model"}
-        with open_runner(cfg) as runner:
-            runner.train()
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", pytest.fail)
-    with pytest.raises(ValueError, match="no optimiser"):
-        resume("best.pth", 40)
-    with pytest.raises(ValueError, match="max_epochs=40, not 60"):
-        resume("epoch_20.pth", 60)
-    resume("epoch_20.pth", 40)
-    assert [path.name for path in tmp_path.glob("epoch_*")] == ["epoch_40.pth"]
-    resumed, whole = (torch.load(run / "epoch_40.pth")["optimizer"] for run in (tmp_path, trained))
-    assert resumed["state"][0]["step"] == 40 * 2
-    assert resumed["param_groups"][0]["lr"] == whole["param_groups"][0]["lr"]
-
-
 def test_testing_needs_no_training_images_but_the_labelled_sizes(data, evaluate):
     for path in data.glob("images/train_*"):
         path.unlink()
@@ -107,21 +74,6 @@ def test_images_that_are_left_out_do_not_count_as_missed(data, evaluate):
     subset = evaluate(data, "test_dataloader.dataset.indices=1")
     edit(data / "annotations/val.json", keep_first)
     assert subset["coco/bbox_mAP"] == evaluate(data)["coco/bbox_mAP"] > 0
-
-
-def test_a_deeper_backbone_does_not_fit():
-    deeper = build_model(options=TINY | {"model.backbone.depth": 34})
-    with pytest.raises(ValueError, match=r"surplus.*backbone\.layer1\.2"):
-        check_fits(deeper.state_dict(), build_model(), None)
-
-
-def test_a_new_run_keeps_the_checkpoints_of_an_earlier_one(trained, scenes, options, tmp_path):
-    work_dir = shutil.copytree(trained, tmp_path / "run")
-    main(["train", SMALL, f"--data={scenes}", f"--work-dir={work_dir}", "--epochs=1", *options])
-    (kept,) = work_dir.glob("before_*")
-    for name in ("best.pth", "epoch_20.pth", "epoch_40.pth", "metrics.json", f"{SMALL}.py"):
-        assert (kept / name).read_bytes() == (trained / name).read_bytes()
-    assert (work_dir / "best.pth").exists()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this is about CPUs")
@@ -158,41 +110,6 @@ def test_backbone_weights_load_from_safetensors(source, tmp_path, monkeypatch):
     init = {"type": "Pretrained", "checkpoint": "hf://a/b" if source == "hub" else str(path)}
     model = build_model(options=TINY | {"model.backbone.init_cfg": init})
     assert_close(dict(model.backbone.state_dict()), weights)
-
-
-def test_crowded_data_raises_the_limits(data):
-    def crowd(content):
-        content["annotations"] = content["annotations"][:1] * 400
-
-    def configure():
-        return train.configure(parse_verb(train, "xcornernet_r50_x19", f"--data={data}"))
-
-    assert configure().model.test_cfg.peaks_per_layer == 50
-    edit(data / "annotations/val.json", crowd)
-    cfg = configure()
-    limits = ("peaks_per_layer", "pairs_per_layer", "max_candidates", "max_per_img")
-    assert all(cfg.model.test_cfg[name] >= 800 for name in limits)
-    assert cfg.val_evaluator.proposal_nums[-1] >= 400
-
-
-def test_epochs_stretch_a_schedule_in_iterations(scenes):
-    cfg = train.configure(
-        parse_verb(train, "xcornernet_r50_x19", f"--data={scenes}", "--epochs=21")
-    )
-    assert cfg.train_cfg.max_iters == 21 * 8 // 3
-    assert cfg.param_scheduler[0].milestones == [40]
-
-
-@pytest.mark.parametrize(("epochs", "warm_up"), [(1, 2), (100, 20), (9000, 500)])
-def test_a_warm_up_shrinks_with_the_run_but_still_ends(scenes, epochs, warm_up):
-    args = parse_verb(train, "xretinanet_r50_x19", f"--data={scenes}", f"--epochs={epochs}")
-    assert train.configure(args).param_scheduler[0].end == warm_up
-
-
-def test_small_images_are_brought_to_the_size_that_the_paper_crops_from(scenes):
-    cfg = train.configure(parse_verb(train, "xcornernet_r50_x19", f"--data={scenes}"))
-    resize, crop = cfg.train_dataloader.dataset.pipeline[3:5]
-    assert (resize.scale, crop.type) == ((640, 640), "RandomSquareCrop")
 
 
 def test_a_stock_model_trains_on_a_folder_and_gets_ratio_ap(scenes, options, tmp_path):

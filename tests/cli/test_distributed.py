@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -32,3 +35,40 @@ def test_two_ranks_evaluate_to_the_figures_of_one(trained, scenes, options, tmp_
     two, one = json.loads(log.read_text()), json.loads((trained / "metrics.json").read_text())
     assert one["coco/bbox_mAP"] > 0
     assert {key: two[key] for key in one} == pytest.approx(one)
+
+
+def test_when_one_rank_dies_all_end(scenes, options, tmp_path, monkeypatch):
+    (tmp_path / "dying.py").write_text(
+        """
+import os
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+@HOOKS.register_module()
+class Die(Hook):
+    def after_train_iter(self, runner, **kwargs):
+        open(f"{runner.work_dir}/{os.getpid()}.pid", "w").close()
+        if runner.rank == 1 and runner.iter == 1:
+            os.kill(os.getpid(), 9)
+"""
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    (tmp_path / "config.py").write_text(
+        f"_base_ = {CONFIG!r}\ncustom_imports = dict(imports=['dying', 'mmdet_matrixnets.register'])"
+    )
+    shared = [
+        f"--data={scenes}",
+        f"--work-dir={tmp_path}/run",
+        *options,
+        "default_hooks.die.type=Die",
+    ]
+    with pytest.raises(subprocess.CalledProcessError):
+        launch(
+            "dist_train.sh",
+            str(tmp_path / "config.py"),
+            "2",
+            *shared,
+            "train_dataloader.batch_size=1",
+        )
+    ranks = [path.stem for path in tmp_path.glob("run/*.pid")]
+    assert [Path("/proc", pid).exists() for pid in ranks] == [False, False]

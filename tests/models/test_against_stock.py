@@ -12,7 +12,7 @@ from mmdet.structures.bbox import bbox2roi, bbox_overlaps
 from support import build_model, map_shapes, random_boxes, sample, tiny
 from torch.testing import assert_close
 
-from mmdet_matrixnets.cli.common import load_config
+from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.matrix import MatrixLayout
 from mmdet_matrixnets.models import MatrixAnchorGenerator, MatrixRoIExtractor
 

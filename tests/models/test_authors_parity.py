@@ -13,7 +13,7 @@ from support import sample
 from torch.testing import assert_close
 
 from mmdet_matrixnets.cli import main
-from mmdet_matrixnets.cli.common import load_config
+from mmdet_matrixnets.config import load_config
 
 DATA = Path(__file__).parents[1] / "data" / "authors_parity"
 # The config, the names of the maps, and the authors' counts of parameters and candidates.

@@ -4,7 +4,7 @@ from typing import Any
 
 from mmdet.models.backbones import ResNet
 from mmdet.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
 
 
 @MODELS.register_module()
@@ -23,6 +23,11 @@ class PreNormResNet(ResNet):
         delattr(stage[-1], stage[-1].norm3_name)
         self._removed_norm = f"{self.res_layers[-1]}.{len(stage) - 1}.{stage[-1].norm3_name}."
         stage[-1].init_cfg = None  # It would zero the removed norm.
+
+    @property
+    def tapped(self) -> list[nn.Module]:
+        """The norms whose input is an output, and which cannot be folded into their convolution."""
+        return [getattr(self, name)[-1].norm3 for name in self.res_layers[:-1]]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         x = self.maxpool(self.relu(self.norm1(self.conv1(x))))

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmdet_matrixnets.datasets import CocoFileDataset
-from mmdet_matrixnets.datasets.coco_file import read_coco
-from mmdet_matrixnets.datasets.folder import find_split, require_split
+from mmdet_matrixnets.datasets.coco_file import parse_coco, read_coco
 from mmdet_matrixnets.errors import InputError
 
 
@@ -59,7 +58,15 @@ HARMLESS = {
     "text iscrowd": update("annotations", iscrowd="0"),
     "text id": update("annotations", image_id="1"),
     "text numbers": update("annotations", bbox=["1", "2", "30", "4.0"]),
-    "repeated annotation id": update("annotations", id=2),
+    "no annotation id": lambda content: content["annotations"][0].pop("id"),
+    "float id": update("annotations", category_id=7.0),
+    "named parent": lambda content: content.update(
+        categories=[{"id": 0, "name": "all", "supercategory": "none"}]
+        + [category | {"supercategory": "all"} for category in content["categories"]]
+    ),
+    "flat box": lambda content: content["annotations"].append(
+        {"image_id": 2, "category_id": 3, "bbox": [4, 4, 9, 0]}
+    ),
     "empty polygons": update("annotations", segmentation=[[], [1, 2, 3, 4]]),
     "backslash": update("images", file_name="sub\\a.png"),
 }
@@ -75,6 +82,7 @@ def test_files_as_tools_save_them_give_the_same_boxes(tmp_path, change, encoding
         ann_file=str(path), data_prefix={"img": ""}, metainfo={"classes": ("pipe", "梁")}
     )
     assert dataset.metainfo["category_ids"] == (3, 7)
+    assert read_coco(path).category_ids == {"pipe": 3, "梁": 7}
     first, background = (dataset.get_data_info(index) for index in range(2))
     assert first["img_path"] == "sub/a.png"
     assert first["instances"] == [
@@ -88,12 +96,13 @@ def test_files_as_tools_save_them_give_the_same_boxes(tmp_path, change, encoding
     ("change", "message"),
     [
         (update("images", id=2), r"images\[1\] repeats the id 2"),
+        (update("annotations", id=2), r"annotations\[1\] repeats the id 2"),
         (update("images", width=0), r"images\[0\] needs a positive width"),
         (update("categories", name="梁"), "both named '梁'"),
         (update("annotations", category_id=9), r"annotations\[0\] has category_id 9"),
-        (update("annotations", bbox=[0, 0, float("nan"), 1]), r"annotations\[0\] has bbox"),
-        (update("annotations", bbox=[9, 9, -3, 1]), r"annotations\[0\] has bbox"),
-        (update("annotations", bbox=None), r'annotations\[0\] has no "bbox"'),
+        (update("annotations", bbox=[0, 0, float("nan"), 1]), r"\[0\], of sub/a.png, has bbox"),
+        (update("annotations", bbox=[9, 9, -3, 1]), r"annotations\[0\].* has bbox"),
+        (update("annotations", bbox=None), r"annotations\[0\].* has bbox None"),
         (lambda content: content.pop("images"), "not a COCO file"),
     ],
 )
@@ -119,41 +128,43 @@ def test_any_value_is_read_or_refused_with_a_message(tmp_path_factory, section, 
     path = write(tmp_path_factory.getbasetemp() / "any.json", content)
     with contextlib.suppress(InputError):
         coco = read_coco(path)
-        assert len(coco.annotations) == 2
+        assert (
+            len(coco.annotations)
+            + sum(
+                v
+                for k, v in coco.notes.items()
+                if "boxes" in k and "left" in k and "parent" not in k
+            )
+            == 2
+        )
         assert all(len(entry["bbox"]) == 4 and entry["area"] >= 0 for entry in coco.annotations)
 
 
-def make_folder(root, annotation_file, image_dir):
-    write(root / annotation_file, clean())
-    (root / image_dir / "sub").mkdir(parents=True)
-    for image in clean()["images"]:
-        (root / image_dir / image["file_name"]).touch()
+@given(st.tuples(*[st.integers(-60, 60)] * 2, *[st.integers(0, 120)] * 2))
+def test_a_box_becomes_the_pixels_that_it_covers(box):
+    content = clean()
+    content["annotations"] = [{"image_id": 1, "category_id": 3, "bbox": list(box)}]
+    x, y, width, height = box
+    columns = [i for i in range(50) if x <= i < x + width]
+    rows = [i for i in range(40) if y <= i < y + height]
+    expected = [[columns[0], rows[0], len(columns), len(rows)]] if columns and rows else []
+    coco = parse_coco(content, "file")
+    assert [entry["bbox"] for entry in coco.annotations] == expected
+    assert sum(coco.notes.values()) == (expected != [list(box)])
 
 
 @pytest.mark.parametrize(
-    ("split", "annotation_file", "image_dir"),
+    "mask",
     [
-        ("train", "annotations/train.json", "images"),
-        ("train", "annotations/instances_train2017.json", "train2017"),
-        ("train", "annotations/instances_train.json", "images/train"),
-        ("val", "valid/_annotations.coco.json", "valid"),
-        ("test", "annotations/image_info_test-dev2017.json", "test2017"),
+        [[2, 1, 5, 1, 5, 3]],
+        [2, 1, 5, 1, 5, 3],
+        {"size": [40, 50], "counts": [81, 2, 38, 2, 38, 2, 1837]},
     ],
 )
-def test_folder_layouts(tmp_path, split, annotation_file, image_dir):
-    make_folder(tmp_path, annotation_file, image_dir)
-    found = find_split(tmp_path, split)
-    assert found.annotation_file == tmp_path / annotation_file
-    assert found.find_images() == tmp_path / image_dir
-
-
-def test_what_a_folder_lacks_is_named(tmp_path):
-    make_folder(tmp_path, "annotations/train.json", "images")
-    (tmp_path / "images/b.png").unlink()
-    with pytest.raises(InputError, match=r"1 of its 2 images .*images/b\.png"):
-        require_split(tmp_path, "train").find_images()
-    with pytest.raises(InputError, match=r"no val split.*annotations/val\.json"):
-        require_split(tmp_path, "val")
+def test_a_missing_box_comes_from_the_mask(mask):
+    content = clean()
+    content["annotations"][0].update(bbox=[], segmentation=mask)
+    assert parse_coco(content, "file").annotations[0]["bbox"] == [2, 1, 3, 2]
 
 
 def test_real_exports_are_read_whole(real_data):
@@ -167,3 +178,5 @@ def test_real_exports_are_read_whole(real_data):
     for name, expected in counts.items():
         coco = read_coco(real_data / "tool_exports" / f"{name}.json")
         assert (len(coco.images), len(coco.annotations)) == expected
+    assert "pieces" not in coco.category_ids
+    assert len(coco.categories) == 13

@@ -1,0 +1,88 @@
+"""Read the config inside a checkpoint as data. MMEngine would run it as Python."""
+
+import ast
+import math
+from typing import Any
+
+from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS
+from mmengine.config import ConfigDict
+
+from ..config import innermost
+from ..errors import InputError
+
+# Types that mmcv looks up outside the registries, in one case with eval().
+_UNREGISTERED = {"nms": ("nms", "soft_nms"), "roi_layer": ("RoIAlign", "RoIPool")}
+# These fetch weights, import packages or reach remote storage.
+_DROPPED = ("init_cfg", "pretrained", "_scope_", "backend_args", "file_client_args")
+# Trackers' task modules evaluate their arguments.
+_REFUSED = ("CameraMotionCompensation",)
+
+
+def read_embedded_config(text: str) -> ConfigDict:
+    """Return the ``model`` and the test ``pipeline`` of a config that MMEngine has printed.
+
+    Raises:
+        InputError: If the text is more than assignments of plain values, or if those two parts
+            name anything but registered components.
+    """
+    try:
+        statements = ast.parse(text).body
+        values = dict(map(_assignment, statements))
+        dataset = innermost(values["test_dataloader"]["dataset"])
+        parts = {"model": values["model"], "pipeline": dataset["pipeline"]}
+    except (SyntaxError, ValueError, TypeError, KeyError, RecursionError):
+        raise InputError(
+            "the checkpoint's config is not plain data with a model and a test pipeline, and is "
+            "never run as code. Name the config that it was trained with, as --config."
+        ) from None
+    return ConfigDict(_checked(parts))
+
+
+def _assignment(statement: ast.stmt) -> tuple[str, Any]:
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)], value=value):
+            return name, _value(value)
+    raise ValueError
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(func=ast.Name(id="dict"), args=args, keywords=keywords):
+            return dict(*map(_value, args)) | {k.arg: _value(k.value) for k in keywords}
+        case ast.Dict(keys=keys, values=values):
+            return {_value(k): _value(v) for k, v in zip(keys, values, strict=True) if k}
+        case ast.List(elts=items):
+            return list(map(_value, items))
+        case ast.Tuple(elts=items):
+            return tuple(map(_value, items))
+        case ast.Name(id="inf"):
+            return math.inf
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -_value(operand)
+    return ast.literal_eval(node)
+
+
+def _checked(node: Any, key: str = "") -> Any:
+    if isinstance(node, list | tuple):
+        return type(node)(_checked(child, key) for child in node)
+    if not isinstance(node, dict):
+        return node
+    for name in node.keys() & {"type", "resize_type"}:
+        kind = node[name]
+        allowed = kind in _UNREGISTERED[key] if key in _UNREGISTERED else _is_registered(kind)
+        if not allowed:
+            raise InputError(
+                f"the checkpoint's config names {kind!r}, which is not a registered component. If "
+                "it is one of yours, name a config that imports it, as --config."
+            )
+    return {name: _checked(child, name) for name, child in node.items() if name not in _DROPPED}
+
+
+def _is_registered(kind: Any) -> bool:
+    """``Registry.get`` would import any name that it does not know."""
+    registries = (MODELS, TASK_UTILS, TRANSFORMS)
+    for registry in registries:
+        registry.import_from_location()
+    name = str(kind).removeprefix("mmdet.")
+    known = any(name in r.module_dict or name in r.parent.module_dict for r in registries)
+    return known and name not in _REFUSED

@@ -1,0 +1,37 @@
+"""Fold BatchNorm into the convolution before it, for inference."""
+
+from mmcv.cnn import ConvModule
+from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+
+def fold_batch_norms(model: nn.Module) -> None:
+    """Put a model in evaluation mode for good, with the same outputs and fewer passes over memory.
+
+    Only pairs whose convolution feeds nothing but its norm are folded. mmcv's ``fuse_conv_bn`` goes
+    by the order of attributes, and so breaks a backbone that is tapped before a norm.
+    """
+    model.eval()
+    tapped = {id(module) for part in model.modules() for module in getattr(part, "tapped", ())}
+    for module in list(model.modules()):
+        for conv_name, norm_name in _pairs(module):
+            conv, norm = getattr(module, conv_name, None), getattr(module, norm_name, None)
+            is_pair = type(conv) is nn.Conv2d and isinstance(
+                norm, nn.BatchNorm2d | nn.SyncBatchNorm
+            )
+            if is_pair and norm.track_running_stats and id(norm) not in tapped:  # type: ignore[union-attr]
+                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var,arg-type]
+                setattr(module, norm_name, nn.Identity())
+
+
+def _pairs(module: nn.Module) -> list[tuple[str, str]]:
+    if isinstance(module, ResNet | BasicBlock | Bottleneck):
+        names = {f"conv{i}": getattr(module, f"norm{i}_name", None) for i in (1, 2, 3)}
+        return [(conv, norm) for conv, norm in names.items() if norm]
+    if type(module) is nn.Sequential:
+        children = [name for name, _ in module.named_children()]
+        return list(zip(children, children[1:], strict=False))
+    if type(module) is ConvModule and module.with_norm and module.order[:2] == ("conv", "norm"):
+        return [("conv", module.norm_name)]
+    return []

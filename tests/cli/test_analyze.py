@@ -1,0 +1,36 @@
+import json
+import re
+
+from mmengine.config import Config
+from PIL import Image
+
+from mmdet_matrixnets.cli import main
+
+
+def test_only_the_layers_that_get_boxes_are_kept(tmp_path, capsys):
+    # Halved by the recipe, these are 16 x 16 and 16 x 90: the middle of columns 1 and 3 from 16 up.
+    content = {
+        "images": [{"id": 1, "file_name": "absent.png", "width": 1024, "height": 768}],
+        "categories": [{"id": 1, "name": "rod"}],
+        "annotations": [
+            {"image_id": 1, "category_id": 1, "bbox": [0, 0, width, 32]} for width in (32, 32, 180)
+        ],
+    }
+    (tmp_path / "all.json").write_text(json.dumps(content))
+    main(
+        ["analyze", str(tmp_path), f"--out={tmp_path / 'out'}", "--config=xretinanet_r18_x19_small"]
+    )
+    text = capsys.readouterr().out
+    assert "33.3% are above 3:1 (33.3% wide, 0.0% tall)" in text
+    # Layers (1, 1) and (1, 3) have 64 x 64 and 64 x 16 cells; all 19 have 13,584.
+    assert f"saves {1 - 5120 / 13584:.1%} of the head's" in text
+    model = Config.fromfile(tmp_path / "out/xretinanet_r18_x19_small_fitted.py").model
+    assert (model.layout.layers, model.layout.base_range) == ([(1, 1), (1, 3)], (16, 32))
+    assert model.bbox_head.anchor_generator.scales == [2.667]
+    assert Image.open(tmp_path / "out/boxes.png").width > 1000
+
+
+def test_cocos_ratios(real_data, tmp_path, capsys):
+    main(["analyze", str(real_data / "coco_eval/val2017_boxes"), f"--out={tmp_path}"])
+    shares = re.findall(r"(\S+) are above (\S+)", capsys.readouterr().out)
+    assert shares == [("58.9%", "1.5:1"), ("14.0%", "3:1")]
