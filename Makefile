@@ -46,7 +46,7 @@ lint: setup
 	$(BIN)/mypy
 
 bench: setup
-	@for name in xcornernet soft_nms roi_align; do $(BIN)/python -m benchmarks.$$name || exit; done
+	@for name in models soft_nms roi_align data_reading evaluation; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 gpu-check: setup
 	@PYTHON=$(BIN)/python benchmarks/gpu_check.sh

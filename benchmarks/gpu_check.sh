@@ -16,7 +16,7 @@ PY
 # The CUDA cases of the ops and the models, then each family through train and test --tta.
 "$python" -m pytest -k "cuda and not sanitizers" tests/ops tests/models
 "$python" -m pytest tests/cli/test_families.py
-for name in soft_nms roi_align xcornernet; do
+for name in soft_nms roi_align models; do
     "$python" -m "benchmarks.$name" --device cuda
 done | tee "$out/results.md"
 echo "The tables are in $out/results.md"

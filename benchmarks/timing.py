@@ -54,9 +54,9 @@ def milliseconds(seconds: float | None) -> str:
     return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
 
 
-def speedup(peer: float | None, ours: float | None) -> str:
+def speedup(peer: float | None, ours: float | None, decimals: int = 1) -> str:
     """Formats how many times as fast ``ours`` is as ``peer``."""
-    return NOT_MEASURED if peer is None or ours is None else f"{peer / ours:,.1f}x"
+    return NOT_MEASURED if peer is None or ours is None else f"{peer / ours:,.{decimals}f}x"
 
 
 def versus(peer: float | None, ours: float | None) -> list[str]:

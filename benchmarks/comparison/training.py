@@ -12,7 +12,6 @@ def train(cfg: Config, data: Path, epochs: int, seed: int, work_dir: Path, amp: 
     """Return the figures of the last epoch. A finished run is reused, and a broken one resumed."""
     cfg = Config(cfg.to_dict())
     cfg.randomness = {"seed": seed}
-    cfg.train_cfg.val_interval = epochs
     for name in ("train", "val", "test"):
         cfg[f"{name}_dataloader"].update(num_workers=1, persistent_workers=True)
     options = [f"--data={data.resolve()}", f"--epochs={epochs}", *["--amp"] * amp]
@@ -24,5 +23,7 @@ def train(cfg: Config, data: Path, epochs: int, seed: int, work_dir: Path, amp: 
         recipe.parent.mkdir(parents=True, exist_ok=True)
         recipe.write_text(text)
         command = [Path(sys.executable).with_name("matrixnets"), "train", recipe, *options]
-        subprocess.run([*command, f"--work-dir={work_dir}", "--resume"], check=True)
+        # With one validation, best.pth and metrics.json are those of the last epoch.
+        last = ["--cfg-options", f"train_cfg.val_interval={epochs}"]
+        subprocess.run([*command, f"--work-dir={work_dir}", "--resume", *last], check=True)
     return json.loads(figures.read_bytes())

@@ -12,7 +12,7 @@ model = dict(
         stacked_convs=4,
         norm_cfg=dict(type="CellNorm"),
         anchor_generator=dict(type="MatrixAnchorGenerator", scales=[4]),
-        reg_max=8,
+        reg_max=16,
         loss_cls=dict(type="QualityFocalLoss", use_sigmoid=True, beta=2.0, loss_weight=1.0),
         loss_dfl=dict(type="DistributionFocalLoss", loss_weight=0.25),
         loss_bbox=dict(type="GIoULoss", loss_weight=2.0),

@@ -21,7 +21,7 @@ from ..engine.amp import cpu_has_bf16
 from ..engine.checkpoint import read_checkpoint, trained_classes
 from ..engine.embedded_config import read_embedded_config
 from ..engine.fit_check import check_fits
-from ..engine.folding import fold_batch_norms
+from ..engine.inference import prepare_for_inference
 from ..errors import InputError
 from .detections import Detections
 from .folder_prediction import predict_files
@@ -68,7 +68,7 @@ class Detector:
             self._pipeline = Compose([step for step in pipeline if not _loads(step)])
         check_fits(state, model, None)
         model.load_state_dict(state["state_dict"], strict=False)
-        fold_batch_norms(model)
+        prepare_for_inference(model)
         self.device = torch.device(device or get_device())
         self.model = model.to(self.device)
         self._dtype = "float32" if pipeline[0].get("to_float32") else "uint8"

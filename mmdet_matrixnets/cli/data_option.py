@@ -9,6 +9,7 @@ from mmdet.datasets import CocoDataset
 from mmengine.config import Config, ConfigDict
 
 from ..config import innermost, nested_dicts, predicts_masks
+from ..datasets import CocoFileDataset
 from ..datasets.checks import check_images, check_masks, check_objects, summarize
 from ..datasets.folder import Folder
 from ..datasets.split import Split
@@ -98,7 +99,9 @@ def use_splits(
             cfg[f"{loader}_evaluator"] = _evaluator(
                 cfg[f"{loader}_evaluator"], split, dataset.ann_file
             )
-        elif not is_coco(split):
+            continue
+        CocoFileDataset.offer(dataset.ann_file, split.coco)
+        if not is_coco(split):
             dataset.filter_cfg = None  # MMDetection's configs drop backgrounds and small images.
             _match_crop_scale(dataset.pipeline, split)
     most = max(split.coco.most_boxes("image_id") for split in (reference, *splits.values()))

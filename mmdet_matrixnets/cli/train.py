@@ -113,12 +113,7 @@ def _fit_schedule(cfg: Config, args: argparse.Namespace, train: Split, resumed: 
 
 def _count_images(cfg: Config, train: Split | None) -> int:
     dataset = cfg.train_dataloader.dataset
-    if (
-        train
-        and innermost(dataset) is dataset
-        and not dataset.get("indices")
-        and not is_coco(train)
-    ):
+    if train and "dataset" not in dataset and not dataset.get("indices"):
         return len(train.coco.images)
     init_default_scope(cfg.get("default_scope", "mmdet"))
     return len(DATASETS.build(dataset))

@@ -64,7 +64,7 @@ def plot_shapes(sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout, p
     matrix, histogram = figure.subplots(1, 2, width_ratios=(1.1, 1))
     _plot_matrix(matrix, sizes, layout, fitted)
     ratios = np.log2(sizes[:, 1] / sizes[:, 0])
-    reach = max(np.ceil(np.abs(ratios).max()), 2).clip(max=6)
+    reach = np.ceil(np.abs(ratios).max()).clip(2, 6)
     histogram.hist(ratios.clip(-reach, reach), 49, (-reach, reach), color="#3577c4")
     ticks = np.arange(-reach, reach + 1)
     histogram.set_xticks(ticks, [f"{2 ** max(t, 0):g}:{2 ** max(-t, 0):g}" for t in ticks])

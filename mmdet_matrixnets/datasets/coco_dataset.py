@@ -1,15 +1,16 @@
 """A COCO data set whose labels follow the class names."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from mmcv.transforms import LoadImageFromFile
 from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 
 from .checks import check_labelled_size
-from .coco_file import read_coco, without_collection
+from .coco_file import CocoFile, read_coco, without_collection
 from .images import read_image
 
 
@@ -21,6 +22,14 @@ class CocoFileDataset(CocoDataset):
     two splits differ. Loading sets ``metainfo["category_ids"]`` to each label's id in this file.
     A pipeline's ``LoadImageFromFile`` reads local colour images through :func:`read_image`.
     """
+
+    _offered: ClassVar[dict[tuple[str, int], CocoFile]] = {}
+
+    @classmethod
+    def offer(cls, ann_file: str, coco: CocoFile) -> None:
+        """Spare the next data set on this file from reading it again; COCO's takes many seconds."""
+        cls._offered.clear()
+        cls._offered[ann_file, os.stat(ann_file).st_mtime_ns] = coco
 
     def __init__(self, *args: Any, pipeline: Sequence = (), **kwargs: Any) -> None:
         super().__init__(*args, pipeline=list(pipeline), **kwargs)
@@ -35,7 +44,8 @@ class CocoFileDataset(CocoDataset):
         super().full_init()
 
     def load_data_list(self) -> list[dict]:
-        coco = read_coco(self.ann_file)
+        stamp = os.stat(self.ann_file).st_mtime_ns if os.path.exists(self.ann_file) else 0
+        coco = self._offered.pop((self.ann_file, stamp), None) or read_coco(self.ann_file)
         classes = self.metainfo["classes"]
         ids = coco.category_ids or dict(
             zip(classes, self.metainfo.get("category_ids", ()), strict=False)

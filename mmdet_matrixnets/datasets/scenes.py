@@ -25,7 +25,7 @@ def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int 
         images: list[dict] = []
         annotations: list[dict] = []
         for image_id in range(1, count + 1):
-            image, objects = _draw_scene(rng, side)
+            image, objects = draw_scene(rng, side)
             name = f"{split}_{image_id:04d}.png"
             (root / "images" / name).write_bytes(cv2.imencode(".png", image)[1].tobytes())
             images.append({"id": image_id, "file_name": name, "width": side, "height": side})
@@ -46,7 +46,7 @@ def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int 
         (root / "annotations" / f"{split}.json").write_text(json.dumps(content))
 
 
-def _draw_scene(rng: np.random.Generator, side: int) -> tuple[np.ndarray, list[tuple[int, list]]]:
+def draw_scene(rng: np.random.Generator, side: int) -> tuple[np.ndarray, list[tuple[int, list]]]:
     """Return a BGR image, and the label and xywh box of each object in it."""
     image = cv2.resize(rng.integers(40, 200, (5, 5, 3), np.uint8), (side, side))
     for _ in range(14):

@@ -30,7 +30,7 @@ from .fit_check import (
     fine_tuning_weights,
     unwrap,
 )
-from .folding import fold_batch_norms
+from .inference import prepare_for_inference
 
 # Messages that every run repeats, a thousand lines in all. They go to the log file only.
 _ROUTINE_MESSAGE = re.compile(
@@ -173,7 +173,7 @@ class MatrixRunner(Runner):
             kwargs["checkpoint"]["meta"]["layout"] = describe_layout(self.model)
         # A runner that has trained may go on to, and EMAHook swaps weights that it knows by place.
         if fn_name == "before_test_epoch" and not self._needs_norms():
-            fold_batch_norms(self.model)
+            prepare_for_inference(self.model)
 
     def _needs_norms(self) -> bool:
         averages = any(isinstance(hook, EMAHook) for hook in self.hooks)

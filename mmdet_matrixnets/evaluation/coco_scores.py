@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
@@ -98,11 +99,13 @@ def score_detections(
 
     detected_area = _box_area if iou_type == "bbox" else _mask_area
     true = dataset(truth.annotations, lambda entry: entry["area"])
-    by_size = evaluate(true, dataset(detections, detected_area), _SIZE_RANGES, max_dets)
+    detected = dataset(detections, detected_area)
+    by_size = evaluate(true, detected, _SIZE_RANGES, max_dets)
     # The evaluator's ranges include both ends, and compare whatever stands in "area".
     bins = {f"_{name}": (low, math.nextafter(high, 0)) for name, (low, high) in RATIO_BINS.items()}
-    true = dataset(truth.annotations, _ratio)
-    by_ratio = evaluate(true, dataset(detections, _ratio), bins, max_dets[-1:])
+    for entry in chain(true.anns.values(), detected.anns.values()):
+        entry["area"] = _ratio(entry)
+    by_ratio = evaluate(true, detected, bins, max_dets[-1:])
     precision = {
         suffix: result["precision"][..., index, -1]
         for result, ranges in ((by_size, _SIZE_RANGES), (by_ratio, bins))
@@ -122,8 +125,10 @@ def _mask_area(entry: dict) -> float:
 
 def _ratio(entry: dict) -> float:
     """Return the box's dimension ratio, or 0, which is in no bin, for a box without area."""
-    short, long = sorted(entry["bbox"][2:])
-    return long / short if short > 0 else 0.0
+    _, _, width, height = entry["bbox"]
+    if width <= 0 or height <= 0:
+        return 0.0
+    return width / height if width > height else height / width
 
 
 def _mean(table: np.ndarray) -> float:

@@ -69,6 +69,18 @@ def test_a_wide_tiled_tower_keeps_the_precision_of_fp32():
     assert_close(tiled, exact, check_dtype=False, rtol=0, atol=3e-5)
 
 
+@settings(max_examples=30)
+@given(shapes, st.sampled_from([None, {"type": "CellNorm"}]), st.sampled_from(["packed", "tiled"]))
+def test_all_layers_at_once_equal_one_by_one(shapes, norm_cfg, route):
+    tower, maps, grid = make(shapes, 2, norm_cfg)
+    for block in tower.convs:
+        block.activation.inplace = True
+    ours, plain = flatten_cells(getattr(tower, route)(maps, grid)), flatten_cells(tower(maps))
+    assert_close(ours, plain)
+    upstream, inputs = torch.randn_like(ours), [*maps, *tower.parameters()]
+    assert_close(*(torch.autograd.grad(y, inputs, upstream) for y in (ours, plain)))
+
+
 def test_overlapping_windows_share_their_cells():
     _, _, grid = make([(30, 30)])
     cells = torch.tensor([15 * 30 + 15, 15 * 30 + 16, 15 * 30 + 16])

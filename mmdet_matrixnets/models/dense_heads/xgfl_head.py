@@ -57,14 +57,6 @@ class XGFLHead(CandidateHead, GFLHead):
         self.reg_convs, self.gfl_reg = boxes.hidden, boxes.output
         self.scales = nn.ModuleList(Scale(1.0) for _ in self.layout.layers)
 
-    def init_weights(self) -> None:
-        super().init_weights()
-        # Every box is about as many cells high and wide on its layer. Starting at that size makes
-        # the IoUs, which are the targets of the class tower, worth learning from the first step.
-        typical = sum(self.layout.base_cells) / 4
-        bins = torch.arange(self.reg_max + 1)
-        self.gfl_reg.get_parameter("bias").data.copy_(-(bins - typical).abs().repeat(4))
-
     def forward(self, x: Maps) -> tuple[Maps, Maps]:
         boxes = zip(self.scales, Tower(self.reg_convs, self.gfl_reg)(x), strict=True)
         return Tower(self.cls_convs, self.gfl_cls)(x), [scale(y).float() for scale, y in boxes]

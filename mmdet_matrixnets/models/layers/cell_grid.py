@@ -1,7 +1,7 @@
 """One numbering for the cells of all layers, so that no step has to loop over layers or boxes."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -25,7 +25,6 @@ class CellGrid:
         scales: (L, 2) input pixels per cell along x and y.
         layer: (M,) the layer of each cell.
         point: (M, 2) the place of each cell in its layer.
-        neighbours: (M, 9) the cells under a 3 x 3 kernel, row by row; M where that is padding.
     """
 
     def __init__(
@@ -45,8 +44,13 @@ class CellGrid:
         place = torch.arange(self.size, device=device) - self._starts[self.layer]
         columns = self.extents[self.layer, 0]
         self.point = torch.stack([place % columns, place // columns], -1)
-        layer, around = self.layer[:, None], self.point[:, None] + square_offsets(1, device)
-        self.neighbours = self.number(0, layer, around).where(self.holds(layer, around), self.size)
+
+    @cached_property
+    def neighbours(self) -> Tensor:
+        """(M, 9) the cells under a 3 x 3 kernel, row by row; M where that is padding."""
+        layer = self.layer[:, None]
+        around = self.point[:, None] + square_offsets(1, self.point.device)
+        return self.number(0, layer, around).where(self.holds(layer, around), self.size)
 
     @staticmethod
     def of(maps: Sequence[Tensor], strides: tuple[tuple[int, int], ...]) -> "CellGrid":

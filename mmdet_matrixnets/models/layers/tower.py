@@ -8,14 +8,15 @@ from mmdet.utils import OptConfigType
 from torch import Tensor, nn
 
 from .cell_grid import CellGrid, flatten_cells
+from .packing import packing_of
 from .shared_conv import SharedConv
-from .winograd import convolve_tiles, cover
+from .winograd import convolve_tiles, cover, suits_tiles
 
 # Gathering makes a windowed cell dearer than a dense one. Above these shares of cells, dense wins.
 _MAX_WINDOWED_SHARE = 0.6
 _MAX_WINDOWED_SHARE_OF_TILED = 0.35
-# With fewer channels, Winograd's transforms cost what its products save.
-_MIN_TILED_CHANNELS = 128
+# Above this, the gaps between packed layers cost a CPU more than the saved calls.
+_MAX_PACKED_CPU_CELLS = 12_000
 
 
 class Tower(nn.Module):
@@ -57,18 +58,31 @@ class Tower(nn.Module):
 
     def suits_tiles(self, x: Tensor) -> bool:
         """Whether Winograd's convolution is faster on such maps, and precise enough."""
-        in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        wide = self.output.in_channels >= _MIN_TILED_CHANNELS
-        return x.is_cpu and in_fp32 and wide and self.is_local
+        return suits_tiles(self.output, x) and self.is_local
 
     def everywhere(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
-        """Return what ``forward`` does, by the faster route."""
-        if not self.suits_tiles(maps[0]):
-            return self(maps)
+        """Return what ``forward`` does, by the fastest route."""
+        if self.suits_tiles(maps[0]):
+            return self.tiled(maps, grid)
+        launches_dominate = not maps[0].is_cpu or len(maps[0]) * grid.size <= _MAX_PACKED_CPU_CELLS
+        return self.packed(maps, grid) if self.is_local and launches_dominate else self(maps)
+
+    def tiled(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
+        """Compute a local tower by Winograd's convolution, on the CPU."""
         rows, tiles = flatten_cells(maps), cover(grid, len(maps[0]))
         for block in self.convs:
             rows = block.activate(convolve_tiles(block.conv, rows, tiles), layer=0)
         return grid.unflatten(convolve_tiles(self.output, rows, tiles))
+
+    def packed(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
+        """Compute a local tower on all layers at once, with one launch for each convolution."""
+        packing = packing_of(grid)
+        x = packing.pack(flatten_cells(maps))
+        for block in self.convs:
+            x = torch.where(packing.gaps, 0, block(x, layer=0)).contiguous(
+                memory_format=torch.channels_last
+            )
+        return grid.unflatten(packing.unpack(self.output(x)))
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         """Return one (B, out_channels, H, W) map for each input map, by plain convolutions."""

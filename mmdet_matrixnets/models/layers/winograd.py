@@ -11,13 +11,16 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .cell_grid import CellGrid
 
 # Tiles per step. With 256 channels its buffers stay in cache, and are reused by the allocator.
 _CHUNK = 128
+# With fewer channels, the transforms cost what the products save.
+_MIN_CHANNELS = 128
+# On a smaller input, so does transforming the kernel.
+_MIN_VALUES = 500_000
 
 
 class Tiles(NamedTuple):
@@ -27,7 +30,31 @@ class Tiles(NamedTuple):
     outputs: Tensor
 
 
-@lru_cache(maxsize=8)
+class TiledConv2d(nn.Conv2d):
+    """A 3 x 3 convolution of stride and padding 1 that takes Winograd's route where that pays."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not suits_tiles(self, x) or x.numel() < _MIN_VALUES:
+            return super().forward(x)
+        grid = CellGrid.of([x], ((1, 1),))
+        rows = convolve_tiles(self, x.permute(0, 2, 3, 1).flatten(0, 2), cover(grid, len(x)))
+        return grid.unflatten(rows)[0]
+
+    @classmethod
+    def can_replace(cls, conv: nn.Module) -> bool:
+        if type(conv) is not nn.Conv2d or conv.bias is None:
+            return False
+        shape = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups
+        return shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and conv.padding_mode == "zeros"
+
+
+def suits_tiles(conv: nn.Conv2d, x: Tensor) -> bool:
+    """Whether Winograd's convolution is faster on such an input, and precise enough."""
+    in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return x.is_cpu and in_fp32 and conv.in_channels >= _MIN_CHANNELS
+
+
+@lru_cache(maxsize=32)
 def cover(grid: CellGrid, batch_size: int) -> Tiles:
     """Cover every map of a batch with tiles."""
     first = (grid.point % 4 == 0).all(1)
@@ -49,14 +76,15 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, tiles: Tiles) -> Tensor:
+        rows = rows.contiguous()
         ctx.save_for_backward(rows, weight)
         ctx.tiles = tiles
-        return _convolve(rows, weight, tiles) + bias
+        return _convolve(rows, weight, tiles, bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        rows, weight = ctx.saved_tensors
+        (rows, weight), grad = ctx.saved_tensors, grad.contiguous()
         of_input, of_kernel, to_output = _transforms(rows.dtype)
         products = rows.new_zeros(36, weight.shape[1], weight.shape[0])
         for x, g in zip(
@@ -70,24 +98,26 @@ class _Convolution(torch.autograd.Function):
         return grad_rows, grad_weight.permute(3, 2, 0, 1), grad.sum(0), None
 
 
-def _convolve(rows: Tensor, weight: Tensor, tiles: Tiles) -> Tensor:
+def _convolve(rows: Tensor, weight: Tensor, tiles: Tiles, bias: Tensor | None = None) -> Tensor:
     of_input, of_kernel, to_output = _transforms(rows.dtype)
     out_channels = len(weight)
     kernel = (of_kernel @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, -1, out_channels)
     output = rows.new_empty(len(rows) + 1, out_channels)
     chunks = _transformed(rows, tiles.inputs, of_input)
     for x, cells in zip(chunks, tiles.outputs.split(_CHUNK, 1), strict=True):
-        values = to_output @ (x @ kernel).flatten(1)
-        output.index_copy_(0, cells.flatten(), values.view(-1, out_channels))
-    return output[:-1]
+        values = (to_output @ (x @ kernel).flatten(1)).view(-1, out_channels)
+        output.index_copy_(0, cells.flatten(), values if bias is None else values.add_(bias))
+    # Drop the row that took what is off the maps. A slice could not be changed in place.
+    return output.resize_(len(rows), out_channels)
 
 
 def _transformed(rows: Tensor, cells: Tensor, transform: Tensor) -> Iterator[Tensor]:
     """Yield the (36, tiles, C) transform of each chunk of tiles."""
-    padded = F.pad(rows, (0, 0, 0, 1))
     for chunk in cells.split(_CHUNK, 1):
-        values = padded.index_select(0, chunk.flatten()).view(len(chunk), -1)
-        yield (transform @ values).view(36, -1, rows.shape[1])
+        index = chunk.flatten()
+        values = rows.index_select(0, index.clamp(max=len(rows) - 1))
+        values.index_fill_(0, (index == len(rows)).nonzero()[:, 0], 0)
+        yield (transform @ values.view(len(chunk), -1)).view(36, -1, rows.shape[1])
 
 
 @lru_cache

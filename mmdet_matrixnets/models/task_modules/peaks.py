@@ -42,13 +42,16 @@ def find_peaks(
     channels = logits[0].shape[1]
     values, places = [], []
     for start, x in zip(grid.starts, logits, strict=True):
-        x = x.float()
         if local_maxima:
             x = x.where(x == F.max_pool2d(x, 3, stride=1, padding=1), -torch.inf)
-        x = x.permute(0, 2, 3, 1).flatten(1)
-        best = x.topk(min(per_layer, x.shape[1]))
+        x = x.permute(0, 2, 3, 1).flatten(1, 2)
+        # The best entries lie in the cells whose own best are highest, so only those are sorted.
+        cells = x.amax(2).topk(min(per_layer, x.shape[1]), sorted=False).indices
+        entries = x.gather(1, cells[..., None].expand(-1, -1, channels)).flatten(1).float()
+        best = entries.topk(min(per_layer, entries.shape[1]))
         values.append(best.values)
-        places.append(best.indices + start * channels)
+        cell = start + cells.gather(1, best.indices // channels)
+        places.append(cell * channels + best.indices % channels)
     score = torch.cat(values, 1).sigmoid()
     image, column = (score > score_thr).nonzero(as_tuple=True)
     place = torch.cat(places, 1)[image, column]

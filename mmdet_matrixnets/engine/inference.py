@@ -1,18 +1,29 @@
-"""Fold BatchNorm into the convolution before it, for inference."""
+"""Make a trained model faster, with the same outputs."""
+
+from itertools import pairwise
 
 from mmcv.cnn import ConvModule
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from ..models.layers import TiledConv2d
 
-def fold_batch_norms(model: nn.Module) -> None:
-    """Put a model in evaluation mode for good, with the same outputs and fewer passes over memory.
+
+def prepare_for_inference(model: nn.Module) -> None:
+    """Put a model in evaluation mode for good: fold its norms, and tile its wide convolutions."""
+    model.eval()
+    _fold_batch_norms(model)
+    for conv in filter(TiledConv2d.can_replace, model.modules()):
+        conv.__class__ = TiledConv2d
+
+
+def _fold_batch_norms(model: nn.Module) -> None:
+    """Fold each BatchNorm into the convolution before it.
 
     Only pairs whose convolution feeds nothing but its norm are folded. mmcv's ``fuse_conv_bn`` goes
     by the order of attributes, and so breaks a backbone that is tapped before a norm.
     """
-    model.eval()
     tapped = {id(module) for part in model.modules() for module in getattr(part, "tapped", ())}
     for module in list(model.modules()):
         for conv_name, norm_name in _pairs(module):
@@ -31,7 +42,7 @@ def _pairs(module: nn.Module) -> list[tuple[str, str]]:
         return [(conv, norm) for conv, norm in names.items() if norm]
     if type(module) is nn.Sequential:
         children = [name for name, _ in module.named_children()]
-        return list(zip(children, children[1:], strict=False))
+        return list(pairwise(children))
     if type(module) is ConvModule and module.with_norm and module.order[:2] == ("conv", "norm"):
         return [("conv", module.norm_name)]
     return []

@@ -1,0 +1,59 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from mmdet.registry import MODELS
+from support import map_shapes
+from torch import nn
+from torch.testing import assert_close
+
+from mmdet_matrixnets.engine.inference import prepare_for_inference
+from mmdet_matrixnets.matrix import MatrixLayout
+from mmdet_matrixnets.models.layers import CellGrid, TiledConv2d
+from mmdet_matrixnets.models.task_modules.peaks import find_peaks
+
+
+@pytest.mark.parametrize(
+    ("cfg", "left"),
+    [
+        ({"type": "ResNet", "depth": 18, "base_channels": 4}, 0),
+        ({"type": "ResNetV1d", "depth": 50, "base_channels": 4}, 0),
+        ({"type": "PreNormResNet", "depth": 50, "base_channels": 4}, 3),
+        ({"type": "CSPNeXt", "widen_factor": 0.125, "deepen_factor": 0.2}, 0),
+    ],
+)
+def test_folding_changes_no_output(cfg, left):
+    model = MODELS.build(cfg).double()
+    for name, value in model.state_dict().items():
+        if value.ndim == 1:
+            value.uniform_(*((0.5, 1) if name.endswith(("var", "weight")) else (-0.5, 0.5)))
+    folded = copy.deepcopy(model)
+    prepare_for_inference(folded)
+    model.eval()
+    image = torch.randn(1, 3, 64, 64).double()
+    assert_close(folded(image), model(image))
+    assert sum(isinstance(module, nn.BatchNorm2d) for module in folded.modules()) == left
+
+
+def test_wide_convolutions_are_tiled_and_others_left():
+    model = nn.Sequential(nn.Conv2d(128, 4, 3, padding=1), nn.Conv2d(4, 4, 3, 2, padding=1))
+    image = torch.randn(2, 128, 45, 47)
+    expected = model(image)
+    prepare_for_inference(model)
+    assert [type(conv) for conv in model] == [TiledConv2d, nn.Conv2d]
+    assert_close(model(image), expected, rtol=0, atol=2e-5)
+
+
+@given(st.integers(1, 40), st.integers(1, 5), st.integers(0, 99))
+def test_peaks_are_the_best_of_a_full_sort(count, channels, seed):
+    torch.manual_seed(seed)
+    layout = MatrixLayout([(1, 1), (1, 3)])
+    logits = [torch.randn(2, channels, *shape) for shape in map_shapes(layout, (40, 60))]
+    peaks = find_peaks(logits, CellGrid.of(logits, layout.strides), count)
+    for layer, maps in enumerate(logits):
+        for image, x in enumerate(maps):
+            own = peaks.take((peaks.image == image) & (peaks.layer == layer))
+            assert_close(own.score, x.flatten().sort(descending=True).values[:count].sigmoid())
+            assert_close(x[own.channel, own.point[:, 1], own.point[:, 0]].sigmoid(), own.score)
