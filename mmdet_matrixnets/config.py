@@ -31,6 +31,12 @@ def predicts_masks(cfg: Config) -> bool:
     return any(part.get("mask_head") for part in nested_dicts(cfg.model))
 
 
+def set_num_classes(model: dict, count: int) -> None:
+    for part in nested_dicts(model):
+        if "num_classes" in part:
+            part["num_classes"] = count
+
+
 def nested_dicts(node: Any) -> Iterator[dict]:
     """Yield a part of a config, if it is a dict, and every dict within it."""
     if isinstance(node, dict):

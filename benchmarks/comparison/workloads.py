@@ -29,7 +29,7 @@ _SCENE, _SCENES_PER_IMAGE, _FITTING_STEPS = 128, 3, 80
 def build(cfg: Config, device: torch.device) -> nn.Module:
     """Build a config's model with seeded weights, and download nothing."""
     init_default_scope("mmdet")
-    MMLogger.get_instance("benchmark", log_level="ERROR")
+    MMLogger.get_current_instance().setLevel("ERROR")
     model_cfg = copy.deepcopy(cfg.model)
     model_cfg.backbone.init_cfg = None
     torch.manual_seed(0)
@@ -94,12 +94,15 @@ def fitted(cfg: Config, device: torch.device) -> nn.Module:
         if part.get("add_gt_as_proposals"):
             part["num"] = 32
     model = build(cfg, device).eval()
+    for name, module in model.named_modules():
+        if "head." in name and name.endswith(".conv"):
+            nn.init.kaiming_normal_(module.weight)  # The usual small weights learn too slowly.
     data = model.data_preprocessor(scene_batch(_SCENE, _SCENE + 64), training=True)
     with torch.no_grad():
         features = model.backbone(data["inputs"].contiguous(memory_format=torch.channels_last))
     model.backbone.forward = lambda _: features
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-4, total_steps=_FITTING_STEPS)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-4, total_steps=_FITTING_STEPS)
     for _ in range(_FITTING_STEPS):
         model.parse_losses(model.loss(data["inputs"], data["data_samples"]))[0].backward()
         optimizer.step()

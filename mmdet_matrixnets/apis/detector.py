@@ -14,11 +14,11 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
 from .. import register  # noqa: F401
-from ..config import innermost, load_config, nested_dicts
+from ..config import innermost, load_config, set_num_classes
 from ..datasets.images import check_size, read_image
 from ..engine.allocator import reuse_freed_memory
 from ..engine.amp import cpu_has_bf16
-from ..engine.checkpoint import read_checkpoint, trained_classes
+from ..engine.checkpoint import read_checkpoint, trained_classes, weights_only
 from ..engine.embedded_config import read_embedded_config
 from ..engine.fit_check import check_fits
 from ..engine.inference import prepare_for_inference
@@ -50,6 +50,10 @@ class Detector:
         device: str | torch.device | None = None,
         amp: bool = False,
     ) -> None:
+        try:
+            self.device = torch.empty(0, device=device or get_device()).device
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"cannot use the device {device!r}: {error}") from None
         state = read_checkpoint(checkpoint)
         model_cfg, pipeline = _settings(state, config)
         self.classes = trained_classes(state)
@@ -60,16 +64,16 @@ class Detector:
         self.category_ids = tuple(
             stated or (_COCO_IDS if is_coco else range(1, len(self.classes) + 1))
         )
-        for part in nested_dicts(model_cfg):
-            if "num_classes" in part:
-                part["num_classes"] = len(self.classes)
-        with DefaultScope.overwrite_default_scope("mmdet"):
+        set_num_classes(model_cfg, len(self.classes))
+        with (
+            DefaultScope.overwrite_default_scope("mmdet"),
+            weights_only("a file that the config names"),
+        ):
             model = revert_sync_batchnorm(MODELS.build(model_cfg))
             self._pipeline = Compose([step for step in pipeline if not _loads(step)])
         check_fits(state, model, None)
         model.load_state_dict(state["state_dict"], strict=False)
         prepare_for_inference(model)
-        self.device = torch.device(device or get_device())
         self.model = model.to(self.device)
         self._dtype = "float32" if pipeline[0].get("to_float32") else "uint8"
         self._amp = amp and (self.device.type != "cpu" or cpu_has_bf16())

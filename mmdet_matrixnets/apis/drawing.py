@@ -1,4 +1,4 @@
-"""Draw detections. MMDetection's visualiser takes longer than a small model, and reads `$` as maths."""
+"""Draw detections. MMDetection's visualiser is slow, and reads `$` in a name as maths."""
 
 import colorsys
 from functools import cache

@@ -30,7 +30,7 @@ def predict_files(
 ) -> list[InputError]:
     """Write a COCO file and, unless ``score_thr`` is None, pictures. Return the unreadable files.
 
-    An interrupted run still leaves a valid file of what it had done.
+    A run that fails or is interrupted still leaves a valid file of what it had done.
     """
     files = _name_files(inputs, out / "pictures")
     images: list[dict] = []
@@ -69,7 +69,7 @@ def predict_files(
                     drawn = pool.submit(_save, image, found, score_thr, out / "pictures" / name)
             if drawn:
                 drawn.result()
-        except KeyboardInterrupt as error:
+        except BaseException as error:
             interruption = error
         listed = [{"id": id_, "name": name} for name, id_ in categories.items()]
         stream.write(f'],\n"images": {json.dumps(images)},\n"categories": {json.dumps(listed)}}}\n')

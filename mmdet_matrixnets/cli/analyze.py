@@ -68,16 +68,16 @@ def run(args: argparse.Namespace) -> None:
             anchors.octave_base_scale *= factor
     saved = 1 - _operations(cfg) / before
     print(
-        f"Base range {fitted.base_range}, and {len(fitted)} of {len(layout)} layers get boxes. That "
-        f"saves {saved[0]:.1%} of the head's arithmetic, and {saved[1]:.1%} of the dense model's."
+        f"Base range {fitted.base_range}, and {len(fitted)} of {len(layout)} layers get boxes. "
+        f"That saves {saved[0]:.1%} of the head's arithmetic, and {saved[1]:.1%} of the dense "
+        "model's."
     )
     config = args.out / f"{Path(cfg.filename).stem}_fitted.py"
     write_text(config, cfg.pretty_text)
     plot_shapes(sizes, layout, fitted, args.out / "boxes.png")
     command = shlex.join(["matrixnets", "train", str(config), "--data", str(args.data)])
-    print(
-        f"The picture is {args.out / 'boxes.png'}. Train the fitted config with:\n  {printable(command)}"
-    )
+    print(f"The picture is {args.out / 'boxes.png'}. Train the fitted config with:")
+    print(f"  {printable(command)}")
 
 
 def _operations(cfg: Config) -> np.ndarray:

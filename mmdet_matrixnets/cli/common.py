@@ -81,6 +81,7 @@ def apply_run_arguments(cfg: Config, args: argparse.Namespace) -> None:
 @contextlib.contextmanager
 def open_runner(cfg: Config) -> Iterator[Runner]:
     """Build the config's runner, and leave its process group afterwards."""
-    yield RUNNERS.build(cfg)
+    # The runner prints its config at the start and into each checkpoint, and yapf takes a second.
+    yield RUNNERS.build(Config(cfg.to_dict(), filename=cfg.filename, format_python_code=False))
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()

@@ -8,13 +8,13 @@ from typing import Any
 from mmdet.datasets import CocoDataset
 from mmengine.config import Config, ConfigDict
 
-from ..config import innermost, nested_dicts, predicts_masks
+from ..config import innermost, nested_dicts, predicts_masks, set_num_classes
 from ..datasets import CocoFileDataset
 from ..datasets.checks import check_images, check_masks, check_objects, summarize
 from ..datasets.folder import Folder
 from ..datasets.split import Split
 from ..engine.fit_check import describe_classes
-from ..errors import InputError
+from ..errors import InputError, printable
 
 
 def check_splits(
@@ -28,6 +28,7 @@ def check_splits(
             check_masks(split)
         check_images(split)
     lines = summarize(splits)
+    lines += [f"Not used: {printable(path)}" for path in folder.unused_files()]
     if folder.is_held_out and "val" in splits:
         lines.append(
             "The folder has no validation split, so a seeded share of its images is held out as "
@@ -52,9 +53,9 @@ def choose_classes(
         if not ids.keys() <= set(trained) <= {*ids, *reference.coco.parents}:
             odd = sorted(ids.keys() ^ set(trained))[0]
             raise InputError(
-                f"the checkpoint was trained on {describe_classes(trained)}, but {reference.source} "
-                f"has {describe_classes(list(ids))}; only one of them has {odd!r}. Use the same "
-                "names, or fine-tune with `matrixnets train --load-from CHECKPOINT`."
+                f"the checkpoint was trained on {describe_classes(trained)}, but "
+                f"{reference.source} has {describe_classes(list(ids))}; only one has {odd!r}. "
+                "Use the same names, or fine-tune with `matrixnets train --load-from CHECKPOINT`."
             )
         ids = {name: ids.get(name, -1 - label) for label, name in enumerate(trained)}
     for split in splits:
@@ -83,9 +84,7 @@ def use_splits(
         splits: The split for each of the "train", "val" and "test" loaders that is to change.
     """
     metainfo = {"classes": tuple(ids), "category_ids": tuple(ids.values())}
-    for part in nested_dicts(cfg.model):
-        if "num_classes" in part:
-            part["num_classes"] = len(ids)
+    set_num_classes(cfg.model, len(ids))
     for loader, split in splits.items():
         dataset = innermost(cfg[f"{loader}_dataloader"].dataset)
         dataset.update(

@@ -94,7 +94,7 @@ class Schedule:
             saving.interval = min(max(saving.get("interval", 1), least), interval)
 
     def scale_learning_rate(self) -> None:
-        """Follow the total batch: in proportion for SGD, and by its root for adaptive optimisers."""
+        """Follow the total batch: in proportion for SGD, and by its root for the others."""
         scaling, optimizer = self.cfg.get("auto_scale_lr", {}), self.cfg.optim_wrapper.optimizer
         if "base_batch_size" in scaling and not scaling.get("enable"):
             ratio = self.batch_size / scaling["base_batch_size"]
@@ -104,6 +104,7 @@ class Schedule:
     def describe(self) -> str:
         epochs = self.length if self.by_epoch else self.length * self.batch_size / self.images
         return (
-            f"Schedule: {epochs:,.0f} epochs, {self.iterations:,} steps of {self.batch_size} images, "
-            f"learning rate {self.cfg.optim_wrapper.optimizer.lr:.3g}. --epochs sets another length."
+            f"Schedule: {epochs:,.0f} epochs, {self.iterations:,} steps of {self.batch_size} "
+            f"images, learning rate {self.cfg.optim_wrapper.optimizer.lr:.3g}. "
+            "--epochs sets another length."
         )

@@ -56,6 +56,7 @@ def configure(args: argparse.Namespace) -> Config:
     )
     checkpoint = read_checkpoint(resumed) if resumed else None
     train, summary = _use_data(cfg, args, checkpoint) if args.data else (None, [])
+    written = {key: cfg.train_cfg.get(key) for key in ("max_epochs", "max_iters")}
     apply_run_arguments(cfg, args)
     if args.amp:
         cfg.optim_wrapper.type = "AmpOptimWrapper"
@@ -68,7 +69,7 @@ def configure(args: argparse.Namespace) -> Config:
     if args.resume and not resumed:
         summary.append(f"{cfg.work_dir} has no whole checkpoint to resume, so the run starts anew.")
     if train and written_for_coco and not is_coco(train):
-        summary.append(_fit_schedule(cfg, args, train, checkpoint))
+        summary.append(_fit_schedule(cfg, args, train, checkpoint, written))
     elif args.epochs:
         schedule = Schedule(cfg, _count_images(cfg, train), processes(args)[1])
         schedule.stretch(schedule.length_of(args.epochs))
@@ -89,18 +90,23 @@ def _use_data(
     return train, summary
 
 
-def _fit_schedule(cfg: Config, args: argparse.Namespace, train: Split, resumed: dict | None) -> str:
-    """Scale a COCO recipe to the data, but leave what ``--cfg-options`` names as it is given."""
+def _fit_schedule(
+    cfg: Config, args: argparse.Namespace, train: Split, resumed: dict | None, written: dict
+) -> str:
+    """Scale a COCO recipe to the data, but leave what ``--cfg-options`` names as it is given.
+
+    Args:
+        written: The loop's length before those options, which the milestones belong to.
+    """
     schedule = Schedule(cfg, _count_images(cfg, train), processes(args)[1])
     options = dict(args.cfg_options)
     given = options.pop(f"train_cfg.{schedule.key}", None)
+    cfg.train_cfg[schedule.key] = written[schedule.key] or schedule.length
     if args.epochs:
         length = schedule.length_of(args.epochs)
     else:
-        planned = resumed and resumed.get("message_hub", {}).get("runtime_info", {}).get(
-            schedule.key
-        )
-        length = given or planned or schedule.length_for_data()
+        planned = (resumed or {}).get("message_hub", {}).get("runtime_info", {})
+        length = given or planned.get(schedule.key) or schedule.length_for_data()
     schedule.stretch(length)
     schedule.space_out()
     if "optim_wrapper.optimizer.lr" not in options:

@@ -78,9 +78,9 @@ def plot_shapes(sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout, p
 def _plot_matrix(axes: Axes, sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout) -> None:
     steps = max(map(max, layout.layers))
     edges = fitted.base_range[0] * 2.0 ** np.arange(steps + 1)
-    edges[[0, -1]] = min(edges[0] / 2, max(sizes.min(), 1)), max(edges[-1], sizes.max())
+    edges[[0, -1]] = edges[0] / 4, max(edges[-1], sizes.max())
     bins = np.geomspace(edges[0], edges[-1], 70)
-    heights, widths = sizes.clip(edges[0], edges[-1]).T
+    heights, widths = sizes.T
     density = np.histogram2d(heights, widths, (bins, bins))[0]
     norm = colors.LogNorm(0.3, max(density.max(), 2))
     axes.pcolormesh(bins, bins, np.ma.masked_equal(density, 0), cmap="Blues", norm=norm)

@@ -65,8 +65,8 @@ def check_masks(split: Split) -> None:
             )
         if not _is_mask(mask, sizes[entry["image_id"]]):
             raise InputError(
-                f"{split.source}: the mask of {_name(split, entry)} is neither polygons of finite x "
-                "and y, nor run lengths of the image's size. Export it again."
+                f"{split.source}: the mask of {_name(split, entry)} is neither polygons of finite "
+                "x and y, nor run lengths of the image's size. Export it again."
             )
 
 

@@ -5,14 +5,9 @@ from pathlib import Path
 
 from ..errors import InputError
 from .labelme import is_labelme, read_labelme
-from .split import Split
+from .split import SPLIT_NAMES, Split
 from .yolo import find_description, read_yolo
 
-_SPLIT_NAMES = {
-    "train": ("train", "train2017", "Train", "training"),
-    "val": ("val", "valid", "val2017", "validation", "Validation", "Val"),
-    "test": ("test", "test-dev2017", "test2017", "Test"),
-}
 _ANNOTATION_FILES = (
     "annotations/{}.json",
     "annotations/instances_{}.json",
@@ -69,20 +64,26 @@ class Folder:
     def _held_out(self) -> tuple[Split, Split]:
         return self.whole().hold_out()
 
+    def unused_files(self) -> list[Path]:
+        """Return the COCO files of instances that belong to no split."""
+        named = list(filter(None, map(self._coco_file, SPLIT_NAMES)))
+        listed = sorted(self.root.glob("annotations/instances_*.json")) if named else []
+        return [path for path in listed if path not in dict(named)]
+
     def _read(self, split: str) -> Split | None:
-        if any(map(self._coco_file, _SPLIT_NAMES)):
+        if any(map(self._coco_file, SPLIT_NAMES)):
             found = self._coco_file(split)
             return found and self._read_coco(*found)
         if description := find_description(self.root):
             return read_yolo(description, split)
-        if any((self.root / name).is_dir() for name in _SPLIT_NAMES["train"]):
-            folders = (self.root / name for name in _SPLIT_NAMES[split])
+        if any((self.root / name).is_dir() for name in SPLIT_NAMES["train"]):
+            folders = (self.root / name for name in SPLIT_NAMES[split])
             parts = (self._read_unsplit(folder) for folder in folders if folder.is_dir())
             return next(filter(None, parts), None)
         return self._read_unsplit(self.root) if split == "train" else None
 
     def _coco_file(self, split: str) -> tuple[Path, str] | None:
-        for name in _SPLIT_NAMES[split]:
+        for name in SPLIT_NAMES[split]:
             paths = (self.root / form.format(name) for form in _ANNOTATION_FILES)
             files = [path for path in paths if path.is_file() and not is_labelme(path)]
             if len(files) > 1:

@@ -5,20 +5,33 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from ..errors import InputError
 
-SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff"),
+    *(".webp", ".gif", ".jp2", ".pgm", ".ppm"),
+)
 MAX_PIXELS = 80_000_000
 MIN_SIDE = 8
 MAX_RATIO = 500
 # Pillow tells formats by content, and would hand some others to external programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "JPEG2000")
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -27,14 +40,16 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Return the files with these suffixes, in any case. Links to folders are followed once."""
+    """Return the files with these suffixes, in any case, but none of ``work_dirs``."""
     found, seen = [], set()
     for parent, children, names in os.walk(folder, followlinks=True):
         seen.add(os.path.realpath(parent))
         children[:] = [
             name
             for name in children
-            if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in seen
+            if name[0] != "."
+            and name != "work_dirs"
+            and os.path.realpath(Path(parent, name)) not in seen
         ]
         # macOS leaves a hidden twin of each file in its archives.
         found += [Path(parent, n) for n in names if n[0] != "." and n.lower().endswith(suffixes)]
@@ -50,7 +65,10 @@ def read_image(path: str | Path) -> np.ndarray:
         InputError: If the file is missing, truncated, not an image, or past the limits.
     """
     with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        # ImageOps.exif_transpose also rewrites the other tags, and fails on ill-typed ones.
+        if _orientation(image) in _UPRIGHT:
+            image = image.transpose(_UPRIGHT[_orientation(image)])
         if image.mode.startswith("I"):
             grey = np.asarray(image).clip(0, 65535)
             shift = 0 if grey.max() < 256 else 4 if grey.max() < 4096 else 8
@@ -77,8 +95,12 @@ def measure_image(path: str | Path) -> tuple[int, int]:
             image.load()
         # Pillow decodes a PNG that is asked for EXIF data which its header lacks.
         has_exif = "exif" in image.info or "xmp" in image.info
-        turned = has_exif and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        turned = has_exif and _orientation(image) in (5, 6, 7, 8)
         return (image.height, image.width) if turned else image.size
+
+
+def _orientation(image: Image.Image) -> Any:
+    return image.getexif().get(ExifTags.Base.Orientation)
 
 
 def check_size(name: object, width: int, height: int) -> None:

@@ -1,6 +1,7 @@
 """Read what labelme saves: a JSON file of shapes for each image."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ _POINTS = {"rectangle": 2, "circle": 2, "mask": 2, "polygon": 3, "oriented_recta
 def is_labelme(path: Path) -> bool:
     """Whether a JSON file is labelme's, which lists its shapes before the embedded image."""
     with path.open("rb") as file:
-        return b'"shapes"' in file.read(4096).replace(b"\0", b"")
+        return bool(re.search(rb'"shapes"\s*:\s*\[', file.read(4096).replace(b"\0", b"")))
 
 
 def read_labelme(folder: Path) -> Split | None:
@@ -37,8 +38,9 @@ def read_labelme(folder: Path) -> Split | None:
         content = read_json(file)
         try:
             path = file.parent / str(content.get("imagePath")).replace("\\", "/")
-            # Users rename or move an image together with its file.
-            path = by_stem.get(file.with_suffix(""), path)
+            if path.stem != file.stem or not path.is_file():
+                # Users rename or move an image together with its file.
+                path = by_stem.get(file.with_suffix(""), path)
             size = content.get("imageWidth"), content.get("imageHeight")
             annotations += [
                 {"image_id": id_, **o} for o in _objects(content["shapes"], file, notes)

@@ -15,6 +15,11 @@ from ..files import write_text
 from .coco_file import CocoFile, read_coco
 from .images import measure_image
 
+SPLIT_NAMES = {
+    "train": ("train", "train2017", "Train", "training"),
+    "val": ("val", "valid", "val2017", "validation", "Validation", "Val"),
+    "test": ("test", "test-dev2017", "test2017", "Test"),
+}
 _HELD_OUT_SHARE = 0.2
 _MAX_HELD_OUT = 5000
 

@@ -1,5 +1,6 @@
 """Read YOLO's format: a text file per image, with a box or a polygon on each line."""
 
+import itertools
 import os
 from collections import Counter
 from pathlib import Path, PurePosixPath
@@ -10,7 +11,7 @@ import yaml
 from ..errors import InputError
 from .coco_file import enclose, numbers, parse_coco, polygon_area
 from .images import list_files, list_images, measure_image
-from .split import Split
+from .split import SPLIT_NAMES, Split
 
 _NAME_LISTS = ("classes.txt", "obj.names")
 
@@ -22,23 +23,32 @@ def find_description(root: Path) -> Path | None:
     others = sorted(path for path in root.glob("[!.]*.y*ml") if "names" in _describe(path))
     if len(others) > 1:
         raise InputError(f"{others[0]} and {others[1]} both describe the data; keep one")
-    return next(filter(Path.is_file, [*others, *(root / name for name in _NAME_LISTS)]), None)
+    lists = [root / name for name in _NAME_LISTS if (root / name).is_file()]
+    # Other formats come with a list of classes too, but with no text files beside their images.
+    if not others and lists and set(list_files(root, (".txt",))) <= set(lists):
+        return None
+    return next(iter(others + lists), None)
 
 
 def read_yolo(description: Path, split: str) -> Split | None:
     """Return the "train", "val" or "test" split, or None if the folder has none."""
     root, settings = description.parent.absolute(), _describe(description)
-    entry = settings.get(split) or settings.get({"val": "valid"}.get(split))
+    train, entry = (
+        next(filter(None, map(settings.get, SPLIT_NAMES[name])), None) for name in ("train", split)
+    )
     # A description that validates on the training images has no validation split.
-    if not entry or entry in ("null", "~") or (split != "train" and entry == settings.get("train")):
+    if not entry or entry in ("null", "~") or (split != "train" and entry == train):
         return None
     names = _class_names(settings, description)
     paths = []
-    for part in entry if isinstance(entry, list) else [entry]:
-        found = _locate(root, str(settings.get("path") or ""), str(part))
-        if found is None and split == "train":
-            raise InputError(f"{description}: {split} names {part}, which does not exist")
+    for part in map(str, entry if isinstance(entry, list) else [entry]):
+        found = _locate(root, str(settings.get("path") or ""), part)
         # Roboflow lists all three splits, whichever of them it exports.
+        if found is None and part not in ("../valid/images", "../test/images"):
+            raise InputError(
+                f"{description}: {split} names {part}, which does not exist. Correct it, or "
+                "remove it."
+            )
         paths += _images_of(found, root) if found else []
     if not paths:
         return None
@@ -68,11 +78,15 @@ def _read_text(path: Path) -> str:
 
 def _describe(path: Path) -> dict:
     if path.name in _NAME_LISTS:
-        folder = next((n for n in ("images", "obj_train_data") if (path.parent / n).is_dir()), ".")
-        parts = {"train": f"{folder}/train", "val": f"{folder}/val", "test": f"{folder}/test"}
-        is_split = (path.parent / parts["train"]).is_dir()
         names = [line.strip() for line in _read_text(path).strip().splitlines()]
-        return {"names": names, **(parts if is_split else {"train": folder})}
+        folders = {
+            name: form.format(name)
+            for name in itertools.chain(*SPLIT_NAMES.values())
+            for form in ("{}", "images/{}", "obj_{}_data")
+            if (path.parent / form.format(name)).is_dir()
+        }
+        whole = "images" if (path.parent / "images").is_dir() else "."
+        return {"names": names, **(folders or {"train": whole})}
     try:
         # The base loader keeps a class named "no" or "010" as it is written.
         settings = yaml.load(path.read_bytes(), yaml.BaseLoader)
@@ -94,9 +108,9 @@ def _locate(root: Path, prefix: str, name: str) -> Path | None:
     """Find a path of another machine, or Roboflow's `../train/images`, by its longest ending."""
     whole = PurePosixPath(prefix.replace("\\", "/"), name.replace("\\", "/"))
     parts = [part for part in whole.parts if part not in ("/", "..")]
-    # One word is too little: every split's folder may end in "images".
-    shortest = min(len([p for p in PurePosixPath(name.replace("\\", "/")).parts if p != ".."]), 2)
-    endings = [root.joinpath(*parts[i:]) for i in range(len(parts) - shortest + 1)]
+    endings = [root.joinpath(*parts[i:]) for i in range(len(parts) or 1)]
+    if name.replace("\\", "/").strip("./").endswith("/images"):
+        endings.pop()  # That word alone is too little: every split's folder may end in it.
     return next(filter(Path.exists, [*endings, root / whole]), None)
 
 

@@ -14,8 +14,13 @@ from ..errors import InputError
 _UNREGISTERED = {"nms": ("nms", "soft_nms"), "roi_layer": ("RoIAlign", "RoIPool")}
 # These fetch weights, import packages or reach remote storage.
 _DROPPED = ("init_cfg", "pretrained", "_scope_", "backend_args", "file_client_args")
-# Trackers' task modules evaluate their arguments.
-_REFUSED = ("CameraMotionCompensation",)
+# These evaluate an argument, or run or unpickle a file that one names.
+_REFUSED = (
+    "AppearanceFreeLink",
+    "CameraMotionCompensation",
+    "KnowledgeDistillationSingleStageDetector",
+    "LAD",
+)
 
 
 def read_embedded_config(text: str) -> ConfigDict:
@@ -72,8 +77,8 @@ def _checked(node: Any, key: str = "") -> Any:
         allowed = kind in _UNREGISTERED[key] if key in _UNREGISTERED else _is_registered(kind)
         if not allowed:
             raise InputError(
-                f"the checkpoint's config names {kind!r}, which is not a registered component. If "
-                "it is one of yours, name a config that imports it, as --config."
+                f"the checkpoint's config names {kind!r}, which is not a registered component that "
+                "is safe to build. If you trust it, name a config file that has it, as --config."
             )
     return {name: _checked(child, name) for name, child in node.items() if name not in _DROPPED}
 

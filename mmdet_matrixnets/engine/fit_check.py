@@ -11,9 +11,9 @@ from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import Tensor, nn
 
-from ..config import nested_dicts
+from ..config import set_num_classes
 from ..errors import InputError
-from .checkpoint import read_checkpoint, trained_classes
+from .checkpoint import read_checkpoint, trained_classes, weights_only
 
 _REMEDY = "Use the config and the options that it was trained with."
 # A matrix has these once for each layer, or only if it has layers on that side of the diagonal.
@@ -49,7 +49,7 @@ def fine_tuning_weights(
     given, needed = checkpoint["state_dict"], unwrap(model).state_dict()
     anew: set[str] = set()
     if trained_classes(checkpoint) != tuple(classes or ()):
-        other = _with_one_more_class(model_cfg).state_dict()
+        other = _with_classes(model_cfg, len(classes or ()) + 2).state_dict()
         anew = {key for key in needed if other[key].shape != needed[key].shape}
         if not trained_classes(checkpoint):  # Only the shapes can tell.
             anew = {
@@ -83,7 +83,7 @@ def check_pretrained(module: nn.Module, init_cfg: dict) -> None:
 def check_resumable(checkpoint: dict, runner: Runner) -> None:
     """Raise ``InputError`` unless the checkpoint holds the optimiser of a run of this length."""
     fine_tune = "To start a new schedule from its weights, pass --load-from CHECKPOINT."
-    if "optimizer" not in checkpoint:
+    if not {"optimizer", "message_hub"} <= checkpoint.keys():
         raise InputError(f"the checkpoint has no optimiser to resume. {fine_tune}")
     key = "max_epochs" if isinstance(runner.train_loop, EpochBasedTrainLoop) else "max_iters"
     saved = checkpoint["message_hub"]["runtime_info"].get(key)
@@ -123,10 +123,8 @@ def _check_weights(
         )
 
 
-def _with_one_more_class(model_cfg: dict) -> nn.Module:
+def _with_classes(model_cfg: dict, count: int) -> nn.Module:
     model_cfg = copy.deepcopy(model_cfg)
-    for part in nested_dicts(model_cfg):
-        if "num_classes" in part:
-            part["num_classes"] += 1
-    with torch.random.fork_rng([]):
+    set_num_classes(model_cfg, count)
+    with torch.random.fork_rng([]), weights_only("a file that the config names"):
         return MODELS.build(model_cfg)

@@ -31,6 +31,7 @@ from .fit_check import (
     unwrap,
 )
 from .inference import prepare_for_inference
+from .work_dir import WorkDirHook
 
 # Messages that every run repeats, a thousand lines in all. They go to the log file only.
 _ROUTINE_MESSAGE = re.compile(
@@ -66,6 +67,10 @@ class MatrixRunner(Runner):
             if not isinstance(handler, logging.FileHandler):
                 handler.addFilter(lambda record: not _ROUTINE_MESSAGE.match(str(record.msg)))
         return logger
+
+    def build_model(self, model: Any) -> nn.Module:
+        with weights_only("a file that the config names"):
+            return super().build_model(model)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         # The option's successor does not exist in every PyTorch that this package supports.
@@ -168,6 +173,10 @@ class MatrixRunner(Runner):
 
     def call_hook(self, fn_name: str, **kwargs: Any) -> None:
         super().call_hook(fn_name, **kwargs)
+        if fn_name == "before_train" and self.iter:
+            for hook in self.hooks:
+                if isinstance(hook, WorkDirHook):
+                    hook.validate_if_owed(self)
         if fn_name == "before_save_checkpoint":
             make_plain(kwargs["checkpoint"])
             kwargs["checkpoint"]["meta"]["layout"] = describe_layout(self.model)

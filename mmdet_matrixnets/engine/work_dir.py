@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdet.registry import HOOKS
+from mmengine.config import Config
 from mmengine.dist import broadcast_object_list, is_main_process, master_only
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
@@ -46,8 +47,10 @@ class WorkDirHook(Hook):
         self.folder = Path(runner.work_dir)
         if is_main_process():
             self._prepare(runner)
+
+    def validate_if_owed(self, runner: Runner) -> None:
+        """Make up for a kill between a checkpoint and its validation, once all hooks are ready."""
         done = [each["iter"] for each in self.history["validations"]]
-        # A run that was killed between a checkpoint and its validation still owes that.
         owed = [_validation_is_due(runner) and runner.iter not in done]
         broadcast_object_list(owed)
         if owed[0]:
@@ -125,7 +128,9 @@ class WorkDirHook(Hook):
                     self._copy(source)
         if source:
             self._take_over(source.parent, runner.iter, continues)
-        write_text(config, runner.cfg.pretty_text)
+        # The checkpoint that this run resumed from will be pruned.
+        anew = {"resume": False, "load_from": None} if source else {}
+        write_text(config, Config(runner.cfg.to_dict() | anew).pretty_text)
 
     def _move_aside(self, paths: list[Path], runner: Runner) -> Path:
         aside = self.folder / f"before_{runner.timestamp}"

@@ -80,6 +80,7 @@ def test_options_override_what_the_data_set(configure):
     given = ["train_cfg.max_epochs=7", "train_cfg.val_interval=3", "optim_wrapper.optimizer.lr=0.5"]
     cfg = configure(STOCK, "--cfg-options", *given)
     assert (cfg.train_cfg.max_epochs, cfg.train_cfg.val_interval) == (7, 3)
+    assert cfg.param_scheduler[1].milestones == [5, 6]
     assert cfg.optim_wrapper.optimizer.lr == 0.5
 
 

@@ -24,7 +24,7 @@ def test_two_ranks_train_when_one_has_no_boxes(scenes, options, tmp_path):
     launch("dist_train.sh", CONFIG, "2", "--auto-scale-lr", *shared, *steps)
     state = torch.load(tmp_path / "run/iter_3.pth", weights_only=True)
     assert all(value.isfinite().all() for value in state["state_dict"].values())
-    assert state["optimizer"]["param_groups"][0]["lr"] == pytest.approx(0.01 * 2 / 24)
+    assert state["optimizer"]["param_groups"][0]["initial_lr"] == pytest.approx(0.01 * 2 / 24)
 
 
 def test_two_ranks_evaluate_to_the_figures_of_one(trained, scenes, options, tmp_path):
@@ -54,7 +54,8 @@ class Die(Hook):
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (tmp_path / "config.py").write_text(
-        f"_base_ = {CONFIG!r}\ncustom_imports = dict(imports=['dying', 'mmdet_matrixnets.register'])"
+        f"_base_ = {CONFIG!r}\n"
+        "custom_imports = dict(imports=['dying', 'mmdet_matrixnets.register'])"
     )
     shared = [
         f"--data={scenes}",

@@ -71,20 +71,21 @@ def test_predictions_are_those_of_testing_with_the_datas_ids(trained, scenes, op
     assert first.to_coco(1)[0] | {"id": 1} == found["annotations"][0]
 
 
-def test_memory_does_not_grow_with_the_detections(tmp_path):
+@pytest.mark.parametrize("accident", [KeyboardInterrupt, RuntimeError])
+def test_memory_stays_flat_and_an_accident_loses_nothing(tmp_path, accident):
     for index in range(100):
         Image.new("RGB", (64, 64)).save(tmp_path / f"{index}.png")
     used = []
 
     def detect(image):
         if len(used) == 90:
-            raise KeyboardInterrupt
+            raise accident
         used.append(tracemalloc.get_traced_memory()[0])
         return Detections(np.ones((50, 4)), np.ones(50), np.zeros(50, int), ["a"] * 50, [1] * 50)
 
     gc.collect()
     tracemalloc.start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(accident):
         predict_files(detect, {"a": 1}, [tmp_path], tmp_path / "out", None)
     tracemalloc.stop()
     assert (used[-1] - used[10]) / 80 < 2000  # An image has 12,000 bytes, and its entries more.

@@ -69,6 +69,7 @@ main(sys.argv[1:])
     assert torch.load(run / "epoch_4.pth")["optimizer"]["state"][0]["step"] == 4 * 2
     assert torch.load(run / "best.pth")["meta"]["iter"] == 2 * 2
     assert json.loads((run / "metrics.json").read_text())["coco/bbox_mAP"] == 2
+    assert "resume = False" in (run / f"{SMALL}.py").read_text()
     history = json.loads((run / "history.json").read_text())
     assert [step for step, _ in history["losses"]] == list(range(1, 9))
     assert [each["iter"] for each in history["validations"]] == [4, 8]
@@ -149,7 +150,7 @@ def test_an_earlier_runs_results_are_never_overwritten(trained, command, tmp_pat
 
 def test_a_work_directory_takes_one_run_at_a_time(command, tmp_path):
     (tmp_path / "run").mkdir()
-    hold = "import fcntl, sys; f = open(sys.argv[1], 'w'); fcntl.lockf(f, 2); print(flush=True); input()"
+    hold = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'w'), 2); input('held\\n')"
     words = [sys.executable, "-c", hold, tmp_path / "run/.lock"]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()

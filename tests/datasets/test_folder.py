@@ -95,7 +95,8 @@ def objects_of(split):
     ],
 )
 def test_coco_layouts(tmp_path, split, file, images, prefix):
-    write(tmp_path / file, coco(prefix))
+    write(tmp_path / file, {"info": {"description": "shapes"}, **coco(prefix)})
+    write(tmp_path / "classes.txt", "no")
     write(tmp_path / "notes.json", {"year": 2024})
     draw(tmp_path / images)
     assert objects_of(Folder(tmp_path).find(split)) == OBJECTS
@@ -116,14 +117,31 @@ def test_what_is_mended_reaches_the_run(tmp_path, size, form):
 @pytest.mark.parametrize(
     ("file", "text", "images", "labels"),
     [
-        ("data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [no, 梁]", "train/images", "train/labels"),
-        ("my.yml", "path: /home/me/set\ntrain: images/train\nval: images/train\nnames:\n  1: 梁\n  0: no", "images/train", "labels/train"),
-        ("data.yaml", "\ufefftrain: D:\\set\\images\\train\r\nnames: ['no', '梁']", "images/train", "labels/train"),
+        (
+            "data.yaml",
+            "train: ../train/images\nval: ../valid/images\nnames: [no, 梁]",
+            "train/images",
+            "train/labels",
+        ),
+        (
+            "my.yml",
+            "path: /home/me/set\ntrain: images/train\nval: images/train\nnames:\n  1: 梁\n  0: no",
+            "images/train",
+            "labels/train",
+        ),
+        (
+            "data.yaml",
+            "\ufefftrain: D:\\set\\images\\train\r\nnames: ['no', '梁']",
+            "images/train",
+            "labels/train",
+        ),
         ("data.yaml", "train: train.txt\nnames: [no, 梁]", "images/train", "labels/train"),
+        ("data.yaml", "train: /content/set/train\nnames: [no, 梁]", "train/images", "train/labels"),
+        ("data.yaml", "Train: train.txt\npath: .\nnames: [no, 梁]", "images/Train", "labels/Train"),
         ("classes.txt", "no\r\n梁\r\n", "images", "labels"),
         ("obj.names", "no\n梁\n", "obj_train_data", "obj_train_data"),
     ],
-)  # fmt: skip
+)
 def test_yolo_layouts(tmp_path, file, text, images, labels, polygon):
     write(tmp_path / file, text)
     write(tmp_path / "train.txt", "\n".join(f"data/{images}/{name}" for name in OBJECTS))
@@ -135,6 +153,24 @@ def test_yolo_layouts(tmp_path, file, text, images, labels, polygon):
     assert folder.is_held_out
     if polygon:
         check_masks(folder.find("train"))
+
+
+@pytest.mark.parametrize("form", ["obj_{}_data", "{}"])
+def test_cvats_yolo_subsets_stay_apart(tmp_path, form):
+    write(tmp_path / "obj.names", "no\n梁")
+    subsets = {"train": "Train", "val": "Validation", "test": "Test"}
+    for name in subsets.values():
+        draw(tmp_path / form.format(name))
+        write_yolo(tmp_path / form.format(name))
+    for split, name in subsets.items():
+        images = Folder(tmp_path).require(split).coco.images
+        assert {Path(image["file_name"]).parent.name for image in images} == {form.format(name)}
+
+
+def test_a_wrong_validation_path_is_named(yolo):
+    write(yolo / "data.yaml", "train: images\nval: imagse/val\nnames: [no, 梁]")
+    with pytest.raises(InputError, match="val names imagse/val"):
+        Folder(yolo).require("train")
 
 
 @pytest.fixture
@@ -196,11 +232,14 @@ def test_labelme(tmp_path, subfolder):
 
 
 def test_labelme_groups_and_circles(tmp_path):
-    Image.new("RGB", SIZE).save(tmp_path / "a.png")
+    for name in ("a.png", "a.tif"):
+        Image.new("RGB", SIZE).save(tmp_path / name)
     parts = [{"label": "a", "group_id": 1, "points": corners([x, 1, 4, 4])} for x in (1, 11)]
     circle = {"label": "b", "shape_type": "circle", "points": [[20, 20], [23, 24]]}
     write(tmp_path / "a.json", {"shapes": [*parts, circle], "imagePath": "a.png"})
-    group, disc = Folder(tmp_path).find("train").coco.annotations
+    found = Folder(tmp_path).find("train").coco
+    group, disc = found.annotations
+    assert found.images[0]["file_name"] == "a.png"
     assert (group["bbox"], group["area"], len(group["segmentation"])) == ([1, 1, 14, 4], 32, 2)
     assert disc["bbox"] == pytest.approx([15, 15, 10, 10])
 

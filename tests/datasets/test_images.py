@@ -60,6 +60,14 @@ def test_exif_rotation_is_applied(tmp_path, orientation, suffix):
     assert np.abs(read_image(path)[..., ::-1].astype(int) - RGB).max() <= 2
 
 
+def test_an_ill_typed_exif_tag_is_harmless(tmp_path):
+    # Orientation 6, and a resolution that is stored as text.
+    tags = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(">HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + tags + bytes(4)
+    Image.fromarray(STORED[6]).save(tmp_path / "a.jpg", exif=exif)
+    assert read_image(tmp_path / "a.jpg").shape == RGB.shape
+
+
 @given(st.sampled_from(["jpg", "png", "bmp"]), st.floats(0, 0.9))
 def test_a_truncated_file_is_refused(tmp_path_factory, suffix, share):
     path = tmp_path_factory.getbasetemp() / f"cut.{suffix}"

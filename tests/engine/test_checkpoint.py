@@ -136,6 +136,7 @@ def test_an_embedded_config_reads_as_python_would(name):
         "dict(type='RetinaNet', test_cfg=dict(nms=dict(type='print(1)')))",
         "dict(type='RetinaNet', test_cfg=dict(nms=dict(type='ReLU')))",
         "dict(type='CameraMotionCompensation', warp_mode='print(1)')",
+        "dict(type='KnowledgeDistillationSingleStageDetector', teacher_config='a.py')",
         "dict(type='RandomResize', resize_type='builtins.print')",
     ],
 )
