@@ -20,7 +20,7 @@ from mmdet_matrixnets.config import load_config
 ROOT = Path(__file__).parents[1]
 FAMILIES = [
     f"{family}_r18_x19_small"
-    for family in ("xcornernet", "xcornernet_lite", "xretinanet", "xmask_rcnn")
+    for family in ("xcornernet", "xcornernet_lite", "xretinanet", "xmask_rcnn", "xgfl")
 ]
 SMALL = FAMILIES[0]
 DEVICES = [
@@ -58,6 +58,7 @@ def tiny(name, num_classes=None):
     """Options that shrink any family, and make it detect something before it is trained."""
     if "mask" not in name:
         heads, options = ["bbox_head"], TINY | {"model.test_cfg.score_thr": 0.001}
+        options |= {"model.bbox_head.norm_cfg.num_groups": 2} if "xgfl" in name else {}
     else:
         heads = ["roi_head.bbox_head", "roi_head.mask_head"]
         widths = [f"{head}.in_channels" for head in [*heads, "rpn_head"]]

@@ -8,7 +8,6 @@ _WIDTHS = (
     *("channels", "in_channels", "out_channels", "feat_channels"),
     *("conv_out_channels", "fc_out_channels"),
 )
-_GROUP_NORM = {"type": "GN", "num_groups": 32}
 
 
 def with_recipe(model_cfg: Config, long_side: int, width: float) -> Config:
@@ -26,8 +25,7 @@ def with_recipe(model_cfg: Config, long_side: int, width: float) -> Config:
     for part in nested_dicts([] if is_small else model):
         if "stacked_convs" in part and not part.get("norm_cfg"):
             # Narrow towers without a norm take most of a short run to start learning.
-            on_matrix = "layout" in model
-            part["norm_cfg"] = {"type": "CellNorm"} if on_matrix else _GROUP_NORM
+            part["norm_cfg"] = {"type": "GN", "num_groups": 32}
         for key in part.keys() & _WIDTHS:
             if isinstance(part[key], int):
                 part[key] = round(part[key] * width)

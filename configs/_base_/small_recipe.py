@@ -1,6 +1,18 @@
 # For a few hundred images, or a CPU. Images keep their size up to a longer side of 512.
 _base_ = "./coco_crop512.py"
 
+# Each small config merges this into its model.
+small_trunk = dict(
+    data_preprocessor=dict(pad_size_divisor=8),
+    backbone=dict(
+        depth=18,
+        frozen_stages=1,
+        norm_eval=False,
+        init_cfg=dict(checkpoint="hf://timm/resnet18.tv_in1k"),
+    ),
+    neck=dict(channels=64, pyramid=dict(in_channels=[64, 128, 256, 512], out_channels=64)),
+)
+
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadAnnotations", with_bbox=True),

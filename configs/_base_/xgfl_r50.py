@@ -10,7 +10,8 @@ model = dict(
         in_channels=256,
         feat_channels=256,
         stacked_convs=4,
-        norm_cfg=dict(type="CellNorm"),
+        # In short runs, CellNorm here reaches half the AP.
+        norm_cfg=dict(type="GN", num_groups=32),
         anchor_generator=dict(type="MatrixAnchorGenerator", scales=[4]),
         reg_max=16,
         loss_cls=dict(type="QualityFocalLoss", use_sigmoid=True, beta=2.0, loss_weight=1.0),
@@ -18,7 +19,9 @@ model = dict(
         loss_bbox=dict(type="GIoULoss", loss_weight=2.0),
     ),
     train_cfg=dict(
-        assigner=dict(type="MatrixATSSAssigner", topk=9), allowed_border=-1, pos_weight=-1
+        assigner=dict(type="MatrixATSSAssigner", topk=9, tolerance=0.7),
+        allowed_border=-1,
+        pos_weight=-1,
     ),
     test_cfg=dict(
         nms_pre=1000, score_thr=0.05, nms=dict(type="nms", iou_threshold=0.6), max_per_img=100

@@ -1,11 +1,7 @@
 _base_ = ["../_base_/xcornernet_r50.py", "../_base_/small_recipe.py", "../_base_/runtime.py"]
 
 model = dict(
-    data_preprocessor=dict(pad_size_divisor=8),
-    backbone=dict(
-        depth=18, frozen_stages=1, init_cfg=dict(checkpoint="hf://timm/resnet18.tv_in1k")
-    ),
-    neck=dict(channels=64, pyramid=dict(in_channels=[64, 128, 256, 512], out_channels=64)),
+    **_base_.small_trunk,
     bbox_head=dict(
         in_channels=64,
         feat_channels=64,

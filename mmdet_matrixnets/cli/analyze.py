@@ -23,7 +23,7 @@ from ..matrix import MatrixLayout
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="DIR", help="a folder, as for train --data")
     parser.add_argument(
-        "--config", default="xcornernet_r18_x19_small", help="the one to fit; default: %(default)s"
+        "--config", default="xgfl_r18_x19_small", help="the one to fit; default: %(default)s"
     )
     parser.add_argument(
         "--out",

@@ -89,7 +89,7 @@ def _plot_matrix(axes: Axes, sizes: np.ndarray, layout: MatrixLayout, fitted: Ma
         (top, bottom), (left, right) = edges[row - 1 : row + 1], edges[column - 1 : column + 1]
         if (row, column) in layout.layers:
             kept = (row, column) in counts
-            style = {"edgecolor": "black"} if kept else {"edgecolor": "silver", "hatch": "/"}
+            style: dict = {"edgecolor": "black"} if kept else {"edgecolor": "silver", "hatch": "/"}
             axes.add_patch(
                 patches.Rectangle(
                     (left, top), right - left, bottom - top, fill=False, zorder=2 + kept, **style

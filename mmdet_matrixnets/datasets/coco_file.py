@@ -162,8 +162,8 @@ def _by_id(entries: list[dict], section: str) -> dict[str, dict]:
 
 def _mend_image(image: dict, index: int, measure: Callable[[str], tuple[int, int]] | None) -> None:
     image["file_name"] = str(image["file_name"]).replace("\\", "/")
-    size = [image.get("width"), image.get("height")]
-    size = numbers(list(measure(image["file_name"])) if measure and not all(size) else size)
+    stated = [image.get("width"), image.get("height")]
+    size = numbers(list(measure(image["file_name"])) if measure and not all(stated) else stated)
     if not size or min(size) < 1:
         raise InputError(f"images[{index}] needs a positive width and height")
     image["width"], image["height"] = map(int, size)

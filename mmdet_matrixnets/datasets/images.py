@@ -87,7 +87,7 @@ def measure_image(path: str | Path) -> tuple[int, int]:
     """
     with _opened(path) as image:
         ending = _ENDINGS.get(image.format or "")
-        file = image.fp.fileno()  # type: ignore[union-attr]
+        file = image.fp.fileno()  # type: ignore[attr-defined]
         if (
             not ending
             or os.pread(file, len(ending), os.fstat(file).st_size - len(ending)) != ending

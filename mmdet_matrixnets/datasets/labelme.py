@@ -67,9 +67,13 @@ def _objects(shapes: list[dict], file: Path, notes: Counter[str]) -> list[dict]:
     groups: dict[Any, list[tuple[list[float], bool]]] = {}
     for index, shape in enumerate(shapes):
         kind = shape.get("shape_type") or "polygon"
-        if kind not in _POINTS:
+        if kind in ("point", "points", "line", "linestrip"):
             notes["points and lines, which have no area, were left out"] += 1
             continue
+        if kind not in _POINTS or shape["label"] in (None, ""):
+            raise InputError(
+                f"{file}: shapes[{index}] needs a label and one of labelme's shape types"
+            )
         points = numbers([value for point in shape["points"] for value in point])
         if len(points) < 2 * _POINTS[kind] or len(points) % 2:
             raise InputError(

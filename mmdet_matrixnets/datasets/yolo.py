@@ -36,6 +36,8 @@ def read_yolo(description: Path, split: str) -> Split | None:
     train, entry = (
         next(filter(None, map(settings.get, SPLIT_NAMES[name])), None) for name in ("train", split)
     )
+    if split == "train" and not any(map(settings.get, itertools.chain(*SPLIT_NAMES.values()))):
+        raise InputError(f"{description} needs `train`, the path of the training images")
     # A description that validates on the training images has no validation split.
     if not entry or entry in ("null", "~") or (split != "train" and entry == train):
         return None

@@ -1,6 +1,7 @@
 """Make a trained model faster, with the same outputs."""
 
 from itertools import pairwise
+from typing import Any
 
 from mmcv.cnn import ConvModule
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
@@ -36,7 +37,7 @@ def _fold_batch_norms(model: nn.Module) -> None:
                 setattr(module, norm_name, nn.Identity())
 
 
-def _pairs(module: nn.Module) -> list[tuple[str, str]]:
+def _pairs(module: Any) -> list[tuple[str, str]]:
     if isinstance(module, ResNet | BasicBlock | Bottleneck):
         names = {f"conv{i}": getattr(module, f"norm{i}_name", None) for i in (1, 2, 3)}
         return [(conv, norm) for conv, norm in names.items() if norm]

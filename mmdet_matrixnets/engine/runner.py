@@ -51,6 +51,8 @@ class MatrixRunner(Runner):
     a stock model in that memory format.
     """
 
+    _resume: bool
+    _load_from: str | None
     _fine_tunes = False
     resumed_from: str | None = None
 
@@ -119,7 +121,7 @@ class MatrixRunner(Runner):
     def train(self) -> nn.Module:
         if self._resume and not self._load_from:
             last = last_whole_checkpoint(Path(self.work_dir))
-            self._load_from = last and str(last)
+            self._load_from = str(last) if last else None
         self._resume = bool(self._resume and self._load_from)
         self._fine_tunes = not self._resume
         for module in self.model.modules():

@@ -171,6 +171,9 @@ def test_a_wrong_validation_path_is_named(yolo):
     write(yolo / "data.yaml", "train: images\nval: imagse/val\nnames: [no, 梁]")
     with pytest.raises(InputError, match="val names imagse/val"):
         Folder(yolo).require("train")
+    write(yolo / "data.yaml", "names: [no, 梁]")
+    with pytest.raises(InputError, match="needs `train`"):
+        Folder(yolo).require("train")
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -6,8 +8,10 @@ from torch.testing import assert_close
 
 from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, read_towers
 from mmdet_matrixnets.models.layers.tower import Windows
-from mmdet_matrixnets.models.layers.winograd import convolve_tiles, cover
+from mmdet_matrixnets.models.layers.winograd import convolve_tiles, cover, suits_tiles
 
+LOCAL = [None, {"type": "CellNorm"}]
+GLOBAL = [{"type": "GN", "num_groups": 2}, {"type": "BN"}]
 RELU = {"type": "ReLU"}
 shapes = st.lists(st.tuples(st.integers(1, 14), st.integers(1, 14)), min_size=1, max_size=3)
 
@@ -63,15 +67,16 @@ def test_tiles_equal_a_plain_convolution_in_outputs_and_gradients(shapes):
 def test_a_wide_tiled_tower_keeps_the_precision_of_fp32():
     tower = Tower.build(128, 128, 3, 4, 2, {"type": "CellNorm"})
     maps = [torch.randn(1, 128, 13, 22), torch.randn(1, 128, 1, 3)]
-    assert tower.suits_tiles(maps[0])
+    assert suits_tiles(tower.output, maps[0])
     tiled = tower.everywhere(maps, CellGrid.of(maps, ((8, 8),) * 2))
     exact = tower.double()([x.double() for x in maps])
     assert_close(tiled, exact, check_dtype=False, rtol=0, atol=3e-5)
 
 
 @settings(max_examples=30)
-@given(shapes, st.sampled_from([None, {"type": "CellNorm"}]), st.sampled_from(["packed", "tiled"]))
-def test_all_layers_at_once_equal_one_by_one(shapes, norm_cfg, route):
+@given(shapes, st.sampled_from([*product(["packed", "tiled"], LOCAL), *product(["tiled"], GLOBAL)]))
+def test_all_layers_at_once_equal_one_by_one(shapes, case):
+    route, norm_cfg = case
     tower, maps, grid = make(shapes, 2, norm_cfg)
     for block in tower.convs:
         block.activation.inplace = True

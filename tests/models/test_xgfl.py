@@ -63,6 +63,26 @@ def test_with_five_layers_it_is_gfl():
         assert_close(a.to_dict(), b.to_dict(), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_the_fast_heads_windows_give_its_dense_boxes(count):
+    head = build_model(
+        "xgfl_r50_x19_fast", tiny("xgfl", 2) | {"model.test_cfg.nms_pre": 1}
+    ).bbox_head
+    for parameter in head.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    maps = [torch.randn(1, 8, *shape) for shape in map_shapes(head.layout, (512, 512))]
+    sum(head.loss(maps, [sample((512, 512), random_boxes(count, (512, 512)))]).values()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in head.parameters())
+    found = head.candidates(maps)
+    for box, logits, bins, (sy, sx) in zip(
+        found.boxes, *head(maps), head.layout.strides, strict=True
+    ):
+        y, x = divmod(int(logits.amax(1).argmax()), logits.shape[-1])
+        left, top, right, bottom = head.integral(bins[0, :, y, x])[0].tolist()
+        expected = [(x - left) * sx, (y - top) * sy, (x + right) * sx, (y + bottom) * sy]
+        assert box.tolist() == pytest.approx(expected, abs=0.01)
+
+
 def test_distances_are_in_each_layers_own_strides():
     options = tiny("xgfl", 1) | {"model.layout.layers": [(2, 4)], "model.test_cfg.nms": None}
     head = build_model("xgfl_r50_x19", options).bbox_head

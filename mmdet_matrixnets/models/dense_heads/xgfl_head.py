@@ -22,13 +22,14 @@ from .candidate_head import CandidateHead, Maps
 
 @MODELS.register_module()
 class XGFLHead(CandidateHead, GFLHead):
-    """``GFLHead`` with distances in each layer's own cells, and a box tower that runs where read.
+    """``GFLHead`` with distances in each layer's own cells.
 
     Args:
         layout: The layers that the neck outputs. The detector passes its own.
         act_cfg: The towers' activation; ReLU by default.
-        kwargs: The arguments of ``GFLHead``, with a ``MatrixAnchorGenerator``. Any ``norm_cfg``
-            but ``CellNorm`` or None makes the box tower run dense.
+        reg_norm_cfg: The box tower's norm, if not ``norm_cfg``. With ``CellNorm`` that tower runs
+            only where it is read; with GroupNorm it runs dense.
+        kwargs: The arguments of ``GFLHead``, with a ``MatrixAnchorGenerator``.
     """
 
     default_test_cfg: ClassVar[Mapping[str, Any]] = {
@@ -39,19 +40,27 @@ class XGFLHead(CandidateHead, GFLHead):
     }
 
     def __init__(
-        self, layout: MatrixLayout | ConfigType, act_cfg: OptConfigType = None, **kwargs: Any
+        self,
+        layout: MatrixLayout | ConfigType,
+        act_cfg: OptConfigType = None,
+        reg_norm_cfg: OptConfigType = None,
+        **kwargs: Any,
     ) -> None:
         self.layout = MatrixLayout.build(layout)
         self.act_cfg = act_cfg
+        self.reg_norm_cfg = reg_norm_cfg
         super().__init__(**kwargs)
         if self.num_base_priors != 1 or self.conv_cfg:
             raise ValueError("XGFLHead needs one anchor per cell, and takes no conv_cfg")
 
     def _init_layers(self) -> None:
-        shape = (self.stacked_convs, len(self.layout), self.norm_cfg, self.act_cfg)
+        shape = (self.stacked_convs, len(self.layout))
         classes, boxes = (
-            Tower.build(self.in_channels, self.feat_channels, width, *shape)
-            for width in (self.cls_out_channels, 4 * (self.reg_max + 1))
+            Tower.build(self.in_channels, self.feat_channels, width, *shape, norm, self.act_cfg)
+            for width, norm in [
+                (self.cls_out_channels, self.norm_cfg),
+                (4 * (self.reg_max + 1), self.reg_norm_cfg or self.norm_cfg),
+            ]
         )
         self.cls_convs, self.gfl_cls = classes.hidden, classes.output
         self.reg_convs, self.gfl_reg = boxes.hidden, boxes.output

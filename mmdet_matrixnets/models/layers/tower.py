@@ -56,22 +56,24 @@ class Tower(nn.Module):
         """Whether each step depends on the nine cells around a cell, and on nothing else."""
         return all(conv.is_local for conv in self.convs)
 
-    def suits_tiles(self, x: Tensor) -> bool:
-        """Whether Winograd's convolution is faster on such maps, and precise enough."""
-        return suits_tiles(self.output, x) and self.is_local
-
     def everywhere(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
         """Return what ``forward`` does, by the fastest route."""
-        if self.suits_tiles(maps[0]):
+        if suits_tiles(self.output, maps[0]):
             return self.tiled(maps, grid)
         launches_dominate = not maps[0].is_cpu or len(maps[0]) * grid.size <= _MAX_PACKED_CPU_CELLS
         return self.packed(maps, grid) if self.is_local and launches_dominate else self(maps)
 
     def tiled(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
-        """Compute a local tower by Winograd's convolution, on the CPU."""
+        """Compute the tower by Winograd's convolution, on the CPU."""
         rows, tiles = flatten_cells(maps), cover(grid, len(maps[0]))
         for block in self.convs:
-            rows = block.activate(convolve_tiles(block.conv, rows, tiles), layer=0)
+            rows = convolve_tiles(block.conv, rows, tiles)
+            if block.is_local:
+                rows = block.activate(rows, layer=0)
+            else:
+                rows = flatten_cells(
+                    [block.activate(x, i) for i, x in enumerate(grid.unflatten(rows))]
+                )
         return grid.unflatten(convolve_tiles(self.output, rows, tiles))
 
     def packed(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
@@ -149,7 +151,7 @@ def read_towers(
     if all(tower.is_local for tower in towers):
         batch_size, depth = len(maps[0]), len(towers[0].hidden) + 1
         windows = Windows(grid, batch_size, cells, depth)
-        tiled = towers[0].suits_tiles(maps[0])
+        tiled = suits_tiles(towers[0].output, maps[0])
         share = _MAX_WINDOWED_SHARE_OF_TILED if tiled else _MAX_WINDOWED_SHARE
         if sum(windows.counts) <= share * depth * batch_size * grid.size:
             rows = flatten_cells(maps).index_select(0, windows.inputs)

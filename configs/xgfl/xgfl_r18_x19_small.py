@@ -1,0 +1,3 @@
+_base_ = ["../_base_/xgfl_r50.py", "../_base_/small_recipe.py", "../_base_/runtime.py"]
+
+model = dict(**_base_.small_trunk, bbox_head=dict(in_channels=64, feat_channels=64))
