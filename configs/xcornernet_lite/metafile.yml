@@ -105,3 +105,6 @@ Models:
 - Name: xcornernet_lite_r18_x19_small
   In Collection: x-CornerNet-Lite
   Config: configs/xcornernet_lite/xcornernet_lite_r18_x19_small.py
+- Name: xcornernet_lite_r18_x5_small
+  In Collection: x-CornerNet-Lite
+  Config: configs/xcornernet_lite/xcornernet_lite_r18_x5_small.py
