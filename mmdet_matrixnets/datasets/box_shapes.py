@@ -65,7 +65,7 @@ def plot_shapes(sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout, p
     _plot_matrix(matrix, sizes, layout, fitted)
     ratios = np.log2(sizes[:, 1] / sizes[:, 0])
     reach = np.ceil(np.abs(ratios).max()).clip(2, 6)
-    histogram.hist(ratios.clip(-reach, reach), 49, (-reach, reach), color="#3577c4")
+    histogram.hist(ratios.clip(-reach, reach), 49, range=(-reach, reach), color="#3577c4")
     ticks = np.arange(-reach, reach + 1)
     histogram.set_xticks(ticks, [f"{2 ** max(t, 0):g}:{2 ** max(-t, 0):g}" for t in ticks])
     histogram.set(

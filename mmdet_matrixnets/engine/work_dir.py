@@ -8,7 +8,7 @@ from typing import Any
 
 from mmdet.registry import HOOKS
 from mmengine.config import Config
-from mmengine.dist import broadcast_object_list, is_main_process, master_only
+from mmengine.dist import barrier, broadcast_object_list, is_main_process, master_only
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
@@ -45,6 +45,7 @@ class WorkDirHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         self.folder = Path(runner.work_dir)
+        barrier()  # Another process may still be reading a file that is about to move.
         if is_main_process():
             self._prepare(runner)
 
