@@ -6,18 +6,31 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+from importlib.metadata import distributions
 from pathlib import Path
 
-import torch
 from setuptools import Distribution, Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError
+from setuptools.errors import CompileError, PlatformError
 
-TORCH = Path(torch.__file__).parent
 # The stable ABI of PyTorch 2.10: the libraries load in that release and all later ones.
 TORCH_TARGET = ("TORCH_TARGET_VERSION", "0x020a000000000000")
+TORCH_RANGE = "torch>=2.10"
 OLDEST_GPU = 75
 USUAL_CUDA = "/usr/local/cuda/bin"
+
+
+def find_torch() -> Path | None:
+    """The folder of a PyTorch that is new enough to build against.
+
+    pip's isolated build hides the user's packages from ``sys.path``. Looking in their folder
+    anyway saves downloading several GB for the sake of some headers.
+    """
+    for torch in distributions(name="torch", path=[*sys.path, sysconfig.get_path("platlib")]):
+        if tuple(map(int, torch.version.split(".")[:2])) >= (2, 10):
+            return Path(torch.locate_file("torch"))
+    return None
 
 
 def library(name: str, sources: str, flags: list[str], optional: bool = False) -> Extension:
@@ -27,8 +40,6 @@ def library(name: str, sources: str, flags: list[str], optional: bool = False) -
         f"mmdet_matrixnets.ops.{name}",
         ["csrc/ops.cpp", *files],
         depends=sorted(map(str, Path("csrc").rglob("*h"))),
-        include_dirs=[str(TORCH / "include")],
-        library_dirs=[str(TORCH / "lib")],
         libraries=["torch_cpu"],
         define_macros=[TORCH_TARGET],
         extra_compile_args=["-std=c++17", "-O3", *flags],
@@ -48,13 +59,15 @@ def cpu_libraries() -> list[Extension]:
 
 def find_nvcc() -> str | None:
     """The nvcc of CUDA_HOME, else of the PATH, else of the toolkit's usual folder."""
+    if os.environ.get("MATRIXNETS_CUDA") == "0":
+        return None
     homes = [f"{home}/bin" for home in [os.environ.get("CUDA_HOME")] if home]
     return shutil.which("nvcc", path=os.pathsep.join([*homes, *os.get_exec_path(), USUAL_CUDA]))
 
 
 def cuda_libraries() -> list[Extension]:
     """The CUDA library if it can be built, whether or not this machine has a GPU."""
-    if NVCC is None or torch.version.cuda is None:
+    if NVCC is None or TORCH is None or not (TORCH / "lib/libtorch_cuda.so").exists():
         return []
     try:
         version = subprocess.check_output([NVCC, "--version"], text=True)
@@ -76,6 +89,17 @@ def cuda_libraries() -> list[Extension]:
 class BuildOps(build_ext):
     """Builds the CPU libraries with the C++ compiler, and the CUDA one with nvcc."""
 
+    def build_extensions(self) -> None:
+        if TORCH is None:
+            raise PlatformError(f"Compiling the ops needs PyTorch: pip install '{TORCH_RANGE}'")
+        compiler = self.compiler.compiler_cxx[0]
+        if shutil.which(compiler) is None:
+            raise PlatformError(
+                f"The C++ compiler `{compiler}` was not found. Install it (`apt install g++` or "
+                "`dnf install gcc-c++`), or name another in the CXX variable."
+            )
+        super().build_extensions()
+
     def build_extension(self, ext: Extension) -> None:
         output = Path(self.get_ext_fullpath(ext.name))
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -87,8 +111,7 @@ class BuildOps(build_ext):
             command = [*self.compiler.compiler_cxx, "-fPIC"]
         command += ["-shared", *ext.sources, *ext.extra_compile_args, "-o", str(output)]
         command += [f"-D{name}={value}" for name, value in ext.define_macros]
-        command += [f"-I{folder}" for folder in ext.include_dirs]
-        command += [f"-L{folder}" for folder in ext.library_dirs]
+        command += [f"-I{TORCH}/include", f"-L{TORCH}/lib"]
         command += [f"-l{name}" for name in ext.libraries]
         try:
             subprocess.run(command, check=True)
@@ -104,9 +127,12 @@ class WithDataFiles(Distribution):
         return True
 
 
+TORCH = find_torch()
 NVCC = find_nvcc()
 
 setup(
+    # pip reads this first, installs it into the build's environment, and runs this file again.
+    setup_requires=[] if TORCH else [TORCH_RANGE],
     packages=[*find_packages(include=["mmdet_matrixnets*"]), "mmdet_matrixnets.configs"],
     package_dir={"mmdet_matrixnets": "mmdet_matrixnets", "mmdet_matrixnets.configs": "configs"},
     package_data={
