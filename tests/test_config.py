@@ -1,0 +1,20 @@
+"""Reading configs on any release of MMEngine."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from support import SMALL
+
+from mmdet_matrixnets.config import load_config
+
+
+def test_a_config_loads_without_pkg_resources_and_leaves_none_behind(monkeypatch):
+    expected = load_config(SMALL).to_dict()
+    path = [folder for folder in sys.path if not Path(folder, "pkg_resources").exists()]
+    monkeypatch.setattr(sys, "path", path.copy())
+    monkeypatch.delitem(sys.modules, "pkg_resources", raising=False)
+
+    assert load_config(SMALL).to_dict() == expected
+    assert sys.path == path
+    assert find_spec("pkg_resources") is None
