@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip -qq --disable-pip-version-check
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc startup -type f ! -name '*.pyc')
-MMDET_FACING := tests/engine tests/evaluation tests/datasets/test_transforms.py \
+MMDET_FACING := tests/test_config.py tests/engine tests/evaluation tests/datasets/test_transforms.py \
 	tests/ops/test_mmcv*.py $(patsubst %,tests/cli/test_%.py,commands mmdet_tools survival) \
 	$(patsubst %,tests/models/test_%.py,against_stock detector mask_edge_loss neck tta xgfl zoo)
 
@@ -15,6 +15,10 @@ setup: $(VENV)/.package
 # The lock is complete, so nothing is resolved. That keeps out opencv-python, which mmcv asks for,
 # which needs libGL, and which would overwrite the headless build.
 $(VENV)/.dependencies: requirements/lock.txt
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))' || \
+		{ echo "Python 3.10 to 3.13 is needed: name one, as in make PYTHON=python3.12"; exit 1; }
+	@command -v $(firstword $(CXX)) >/dev/null || \
+		{ echo "The C++ compiler $(CXX) was not found: install it, or name another in CXX"; exit 1; }
 	@echo "Installing PyTorch and MMDetection into $(VENV); this takes a few minutes."
 	@$(PYTHON) -m venv $(VENV)
 	@$(PIP) install --no-deps -r requirements/lock.txt
@@ -22,7 +26,7 @@ $(VENV)/.dependencies: requirements/lock.txt
 
 $(VENV)/.package: $(VENV)/.dependencies $(BUILD_INPUTS)
 	@echo "Compiling the ops."
-	@$(PIP) install --no-deps --no-build-isolation --editable .
+	@CXX="$(CXX)" $(PIP) install --no-deps --no-build-isolation --editable .
 	@touch $@
 
 demo: setup
