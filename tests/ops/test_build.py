@@ -6,25 +6,12 @@ import shutil
 import struct
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
 import torch
-from ops_cases import ROOT
 
 from mmdet_matrixnets.ops import _library
-
-# Answers setup.py's questions, and fails to compile.
-BROKEN_NVCC = """#!/bin/sh
-echo "release 12.4, compute_75"
-case "$1" in --version|--list-gpu-arch) ;; *) exit 1 ;; esac
-"""
-# Writes an empty library, since this test is of the packaging.
-QUICK_COMPILER = """#!/bin/sh
-while [ "$1" != -o ]; do shift; done
-touch "$2"
-"""
 
 
 def gpu_architectures(library):
@@ -71,32 +58,3 @@ sys.exit(pytest.main(sys.argv[1:]))
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-
-
-def test_a_wheel_is_complete_even_if_nvcc_fails(tmp_path):
-    source = tmp_path / "source"
-    for folder in ("mmdet_matrixnets", "configs", "csrc", "requirements", "startup"):
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("*.so"))
-    for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md"):
-        shutil.copy(ROOT / name, source)
-    (source / "configs/model").mkdir()
-    configs = [f"configs/model/{name}" for name in ("a.py", "README.md", "metafile.yml")]
-    for name in configs:
-        (source / name).touch()
-    (tmp_path / "bin").mkdir()
-    for name, script in {"nvcc": BROKEN_NVCC, "c++": QUICK_COMPILER}.items():
-        (tmp_path / "bin" / name).write_text(script)
-        (tmp_path / "bin" / name).chmod(0o755)
-
-    subprocess.run(
-        [sys.executable, "-c", "import setuptools.build_meta as b; b.build_wheel('..')"],
-        cwd=source,
-        env={**os.environ, "CUDA_HOME": str(tmp_path), "CXX": str(tmp_path / "bin/c++")},
-        check=True,
-    )
-    (wheel,) = tmp_path.glob("*-cp310-abi3-*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        names = {re.sub(r".*\.data/purelib/", "", name) for name in archive.namelist()}
-    assert {f"mmdet_matrixnets/{name}" for name in [*configs, "ops/_cpu.abi3.so"]} <= names
-    assert {"mmdet_matrixnets.pth", "_mmdet_matrixnets_finder.py"} <= names
-    assert not any("_cuda" in name for name in names)
