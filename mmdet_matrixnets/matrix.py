@@ -87,7 +87,7 @@ class MatrixLayout:
             (N, L) booleans.
         """
         distance = self._distance(sizes.float().clamp(min=1e-6).log())
-        return distance <= distance.amin(1, keepdim=True) + tolerance
+        return (distance <= distance.amin(0) + tolerance).T
 
     @cached_property
     def size_bounds(self) -> Tensor:
@@ -96,18 +96,20 @@ class MatrixLayout:
         # The ends of the ranges cut the plane of sizes into rectangles; probe each for a gap.
         edges = torch.cat([low, high]).clamp(-99, 99).unique()
         probes = (edges[1:] + edges[:-1]) / 2
-        if self._distance(torch.cartesian_prod(probes, probes)).amin(1).any():
+        if self._distance(torch.cartesian_prod(probes, probes)).amin(0).any():
             # A layer may then be the nearest to boxes that are far outside its ranges.
             low, high = torch.full_like(low, -math.inf), torch.full_like(high, math.inf)
         return torch.stack([low.masked_fill(opens, -math.inf), high], 1).exp()
 
     def _distance(self, log_sizes: Tensor) -> Tensor:
-        """(N, L) how far each size lies outside each layer's ranges."""
-        low, high, opens = (bound.to(log_sizes.device) for bound in self._ranges)
-        over = (log_sizes[:, None] - high).clamp(min=0).square().sum(-1)
-        under = (low - log_sizes[:, None]).clamp(min=0).square()
+        """(L, N) how far each of (N, 2) sizes lies outside each layer's ranges."""
+        # The long axis goes last, where runtimes vectorise.
+        sides = log_sizes.T.contiguous()[:, None]
+        low, high, opens = (bound.T[..., None].to(sides.device) for bound in self._ranges)
+        over = (sides - high).relu().square().sum(0)
+        flat, narrow = (low - sides).relu().square()
         # One side's shortfall may be forgiven, never both: that box belongs further up the matrix.
-        under = (under.flip(-1) + under * ~opens).amin(-1)
+        under = torch.minimum(narrow + flat * ~opens[0], flat + narrow * ~opens[1])
         return (over + under).sqrt()
 
     @cached_property

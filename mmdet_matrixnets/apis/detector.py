@@ -41,6 +41,8 @@ class Detector:
     Attributes:
         classes: The name of each label.
         category_ids: The id that the training data gave each label.
+        pipeline: The transforms that an image goes through.
+        input_size: The (height, width) that held every validation input, if that is known.
     """
 
     def __init__(
@@ -64,13 +66,14 @@ class Detector:
         self.category_ids = tuple(
             stated or (_COCO_IDS if is_coco else range(1, len(self.classes) + 1))
         )
+        self.input_size = state["meta"].get("input_size")
         set_num_classes(model_cfg, len(self.classes))
         with (
             DefaultScope.overwrite_default_scope("mmdet"),
             weights_only("a file that the config names"),
         ):
             model = revert_sync_batchnorm(MODELS.build(model_cfg))
-            self._pipeline = Compose([step for step in pipeline if not _loads(step)])
+            self.pipeline = Compose([step for step in pipeline if not _loads(step)])
         check_fits(state, model, None)
         model.load_state_dict(state["state_dict"], strict=False)
         prepare_for_inference(model)
@@ -89,7 +92,7 @@ class Detector:
         shape = image.shape[:2]
         check_size("the image", *shape[::-1])
         pixels = np.ascontiguousarray(image, self._dtype)
-        data = self._pipeline(
+        data = self.pipeline(
             {"img": pixels, "img_shape": shape, "ori_shape": shape, "img_id": 0, "img_path": None}
         )
         with torch.no_grad(), torch.autocast(self.device.type, enabled=self._amp):

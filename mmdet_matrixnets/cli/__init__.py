@@ -17,6 +17,7 @@ _VERBS = {
     "test": "evaluate a checkpoint",
     "predict": "detect objects in images and folders",
     "analyze": "draw a data set's boxes over the matrix, and fit a config to them",
+    "export": "write a checkpoint as ONNX, decoding and suppression included",
     "convert": "convert a checkpoint of the authors' implementation",
 }
 

@@ -42,6 +42,7 @@ class WorkDirHook(Hook):
         self.key = key
         self.history: dict[str, Any] = {"losses": [], "validations": [], "best": None}
         self._losses: list[float] = []
+        self._input_size = [0, 0]
 
     def before_train(self, runner: Runner) -> None:
         self.folder = Path(runner.work_dir)
@@ -66,7 +67,15 @@ class WorkDirHook(Hook):
             self.history["losses"].append([runner.iter + 1, sum(self._losses) / len(self._losses)])
             self._losses.clear()
 
+    def after_val_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        sizes = [sample.get("batch_input_shape", (0, 0)) for sample in outputs]
+        self._input_size = [max(sides) for sides in zip(self._input_size, *sizes, strict=True)]
+
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        if all(self._input_size):
+            checkpoint["meta"]["input_size"] = self._input_size
         write_text(Path(runner.work_dir, "history.json"), json.dumps(self.history))
 
     @master_only

@@ -1,4 +1,4 @@
-"""Loads the compiled kernels, and serves the devices that have none through the CPU."""
+"""Loads the compiled kernels, and serves the devices that have none."""
 
 import functools
 import warnings
@@ -6,8 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from .nms_loop import Rule, soft_nms_loop
 
 FOLDER = Path(__file__).parent
+# Each round of the loop is dozens of launches, and a proposal network asks for thousands.
+_MAX_ROUNDS = 100
 
 
 def _built(name: str) -> Path | None:
@@ -48,8 +53,8 @@ CUDA_LIBRARY = _load_cuda()
 @functools.cache
 def _warn_once(device_type: str) -> None:
     message = (
-        f"mmdet_matrixnets has no {device_type} kernels, so Soft-NMS and RoIAlign copy their "
-        "tensors to the CPU and back. The results are the same, but slower."
+        f"mmdet_matrixnets has no {device_type} kernels, so Soft-NMS and RoIAlign take other "
+        "routes. The results are the same, but slower."
     )
     if device_type == "cuda" and torch.version.cuda:
         message += (
@@ -62,7 +67,7 @@ def _warn_once(device_type: str) -> None:
 def _move(value: Any, device: torch.device) -> Any:
     if isinstance(value, (list, tuple)):
         return type(value)(_move(item, device) for item in value)
-    return value.to(device, copy=True) if isinstance(value, torch.Tensor) else value
+    return value.to(device, copy=True) if isinstance(value, Tensor) else value
 
 
 def through_cpu(name: str, *args: Any) -> Any:
@@ -70,7 +75,7 @@ def through_cpu(name: str, *args: Any) -> Any:
 
     An op that returns nothing fills its last argument, a tensor or a list of them.
     """
-    device = next(arg.device for arg in args if isinstance(arg, torch.Tensor))
+    device = next(arg.device for arg in args if isinstance(arg, Tensor))
     _warn_once(device.type)
     copies = _move(args, torch.device("cpu"))
     result = getattr(torch.ops.matrixnets, name)(*copies)
@@ -81,8 +86,19 @@ def through_cpu(name: str, *args: Any) -> Any:
     return _move(result, device)
 
 
+def soft_nms_without_kernel(
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, weights: Tensor | None, *options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Loops on the device for a detector's few winners, and goes through the CPU for many."""
+    rule = Rule(*options)
+    if rule.rounds(scores.shape[-1]) > _MAX_ROUNDS:
+        return through_cpu("soft_nms", boxes, scores, labels, weights, *rule)
+    _warn_once(boxes.device.type)
+    return soft_nms_loop(boxes, scores, labels, weights, rule)
+
+
 # The dispatcher turns to this key for any device that has no kernel of its own.
-for _name in ("soft_nms", "roi_align_forward_into", "roi_align_backward_into"):
-    torch.library.impl(
-        f"matrixnets::{_name}", "CompositeExplicitAutograd", functools.partial(through_cpu, _name)
-    )
+_ANY_DEVICE = "CompositeExplicitAutograd"
+torch.library.impl("matrixnets::soft_nms", _ANY_DEVICE, soft_nms_without_kernel)
+for _name in ("roi_align_forward_into", "roi_align_backward_into"):
+    torch.library.impl(f"matrixnets::{_name}", _ANY_DEVICE, functools.partial(through_cpu, _name))

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ._checks import as_constant, exact_dtype
-from .nms import METHODS, soft_nms
+from .nms import soft_nms
+from .nms_loop import METHODS
 from .roi_align import check_indices, fill_gradients, gradient_dtype
 
 

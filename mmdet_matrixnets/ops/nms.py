@@ -7,9 +7,7 @@ from torch import Tensor
 
 from . import _library  # noqa: F401  (defines the op)
 from ._checks import FLOATS, INTEGERS, as_constant, check_tensor, exact_dtype
-
-# In the order of Method in csrc/nms_geometry.h. The first three are numbered as in mmcv.
-METHODS = ("naive", "linear", "gaussian", "hard")
+from .nms_loop import METHODS, Rule
 
 
 def soft_nms(
@@ -99,7 +97,7 @@ def _rule(
     max_num: int | None,
     offset: int,
     merge_exponent: float,
-) -> tuple[float, ...]:
+) -> Rule:
     """Checks the options, and returns them as the op takes them. A NaN fails every check."""
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}")
@@ -117,7 +115,9 @@ def _rule(
     if not merge_exponent > 0:
         raise ValueError(f"merge_exponent must be positive, not {merge_exponent}")
     limit = -1 if max_num is None else max_num
-    return METHODS.index(method), iou_threshold, sigma, min_score, limit, offset, merge_exponent
+    return Rule(
+        METHODS.index(method), iou_threshold, sigma, min_score, limit, offset, merge_exponent
+    )
 
 
 def _suppress(
@@ -125,7 +125,7 @@ def _suppress(
     scores: Tensor,
     labels: Tensor | None,
     merge_weights: Tensor | None,
-    rule: tuple[float, ...],
+    rule: Rule,
 ) -> tuple[Tensor, Tensor, Tensor]:
     rows, device = tuple(boxes.shape)[:-1], boxes.device
     check_tensor("scores", scores, rows, FLOATS, device)

@@ -150,4 +150,4 @@ def test_overlapping_boxes_decay_and_merge_by_their_corner_scores():
 
 def test_limits_apply_to_each_group_separately():
     given = candidates([1, 0, 1, 1, 0], random_boxes(5, (9, 9)), [0.1, 0.2, 0.9, 0.5, 0.3])
-    assert given.best(given.image, 2).scores.tolist() == pytest.approx([0.3, 0.2, 0.9, 0.5])
+    assert given.best(given.image, 2, 2).scores.tolist() == pytest.approx([0.3, 0.2, 0.9, 0.5])

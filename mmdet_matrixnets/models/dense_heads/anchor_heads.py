@@ -76,7 +76,7 @@ class XRetinaHead(CandidateHead, RetinaHead):
         }
 
     def candidates(self, x: Maps) -> Candidates:
-        return _decode(self, self._classify(x), self._regressor(x), self.decoding)
+        return decode_anchors(self, self._classify(x), self._regressor(x), self.decoding)
 
     def _classify(self, x: Maps) -> Maps:
         grid = CellGrid.of(x, self.layout.strides)
@@ -115,15 +115,15 @@ class XRPNHead(RPNHead):
         rescale: bool = False,
     ) -> InstanceList:
         settings = cfg or self.test_cfg
-        proposals = _decode(self, cls_scores, partial(read_maps, [bbox_preds]), settings)
+        proposals = decode_anchors(self, cls_scores, partial(read_maps, [bbox_preds]), settings)
         return to_detections(proposals, batch_img_metas, settings, rescale)
 
 
-def _decode(
+def decode_anchors(
     head: AnchorHead, logits: Maps, regressor: Regressor, cfg: Mapping[str, Any]
 ) -> Candidates:
     """Decode each layer's ``nms_pre`` best pairs of an anchor and a class."""
-    grid = CellGrid.of(logits, head.layout.strides)
+    grid = CellGrid.of(logits, tuple((y, x) for x, y in head.prior_generator.strides))
     peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg.get("score_thr", 0))
     shape, label = peaks.channel // head.cls_out_channels, peaks.channel % head.cls_out_channels
     base = torch.stack(head.prior_generator.base_anchors).to(grid.scales)

@@ -27,6 +27,10 @@ class Outputs(NamedTuple):
     heatmaps: list[Maps]
     regressors: list[Regressor]
 
+    @property
+    def batch_size(self) -> int:
+        return len(self.heatmaps[0][0])
+
 
 class KeypointHead(CandidateHead, BaseDenseHead):
     """For each of ``keypoints``, a heatmap tower and a tower for each of ``regressions``.

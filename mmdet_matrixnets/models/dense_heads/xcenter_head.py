@@ -65,7 +65,7 @@ class XCenterHead(KeypointHead):
         to_tl, to_br = (t * self._span + self._middle for t in outputs.regressors[0](peaks.cell))
         cells = torch.cat([peaks.point - to_tl, peaks.point + to_br], 1)
         boxes = cells * grid.scales[peaks.layer].repeat(1, 2)
-        upright = Candidates.of(peaks.image, boxes, peaks.score, peaks.channel).take(
+        upright = Candidates.of(peaks.image, boxes, peaks.score, peaks.channel).where(
             (to_tl + to_br >= 0).all(1)
         )
-        return upright.best(upright.image, cfg["max_candidates"])
+        return upright.best(upright.image, outputs.batch_size, cfg["max_candidates"])

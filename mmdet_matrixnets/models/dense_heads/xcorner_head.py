@@ -84,23 +84,26 @@ class XCornerHead(KeypointHead):
             find_peaks(logits, grid, cfg["peaks_per_layer"], local_maxima=True)
             for logits in outputs.heatmaps
         )
-        first, second = possible_pairs(
-            tl, br, grid, self.layout, self.num_classes, cfg["score_thr"]
+        first, second, possible = possible_pairs(
+            tl, br, outputs.batch_size, grid, self.layout, cfg["score_thr"]
         )
         tl_point, tl_half = self._regress(tl, first, outputs.regressors[0])
         br_point, br_half = self._regress(br, second, outputs.regressors[1])
         tolerances = cfg["size_tolerance"], cfg["center_tolerance"]
-        agree = centers_agree(br_point - tl_point, tl_half, br_half, *tolerances).nonzero()[:, 0]
-        tl, br = tl.take(first[agree]), br.take(second[agree])
-        boxes = torch.cat([tl_point, br_point], 1)[agree] * grid.scales[tl.layer].repeat(1, 2)
-        scores = torch.stack([tl.score, br.score], 1)
-        pairs = Candidates(tl.image, boxes, scores.mean(1), tl.channel, scores)
+        agree = centers_agree(br_point - tl_point, tl_half, br_half, *tolerances)
+        tl, br = tl.take(first), br.take(second)
+        boxes = torch.cat([tl_point, br_point], 1) * grid.scales[tl.layer].repeat(1, 2)
         # The tolerance keeps rounding from losing a box that lies on the edge of a range.
         takers = self.layout.assign((boxes[:, 2:] - boxes[:, :2]).flip(-1), tolerance=1e-3)
-        fits = takers.gather(1, tl.layer[:, None])[:, 0]
-        groups = tl.image * len(self.layout) + tl.layer
-        pairs = pairs.take(fits).best(groups[fits], cfg["pairs_per_layer"])
-        return pairs.best(pairs.image, cfg["max_candidates"])
+        is_box = possible & agree & takers.gather(1, tl.layer[:, None])[:, 0]
+        scores = ((tl.score + br.score) / 2).where(is_box, -torch.inf)
+        pairs = Candidates(
+            tl.image, boxes, scores, tl.channel, torch.stack([tl.score, br.score], 1)
+        )
+        images, layers = outputs.batch_size, len(self.layout)
+        pairs = pairs.best(tl.image * layers + tl.layer, images * layers, cfg["pairs_per_layer"])
+        pairs = pairs.best(pairs.image, images, cfg["max_candidates"])
+        return pairs.where(pairs.scores > 0)
 
     def _regress(self, peaks: Peaks, index: Tensor, regressor: Regressor) -> tuple[Tensor, Tensor]:
         """Return the corners of ``peaks[index]`` and their distances to the centre, in cells."""

@@ -12,6 +12,7 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ...matrix import MatrixLayout
+from ..task_modules.candidates import Candidates
 
 
 class _OnMatrix(BaseDetector):
@@ -57,15 +58,22 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
     ) -> SampleList:
-        cfg = self.test_cfg or {}
-        if not cfg.get("flip") or cfg.get("nms", {}) is None:
+        if not self._flips():
             return super().predict(batch_inputs, batch_data_samples, rescale)
-        maps = self.extract_feat(torch.cat([batch_inputs, batch_inputs.flip(-1)]))
-        candidates = self.bbox_head.candidates(maps)
-        candidates = candidates.unmirror(len(batch_inputs), batch_inputs.shape[-1])
         metas = [sample.metainfo for sample in batch_data_samples]
-        results = self.bbox_head.finish(candidates, metas, rescale)
+        results = self.bbox_head.finish(self.candidates(batch_inputs), metas, rescale)
         return self.add_pred_to_datasample(batch_data_samples, results)
+
+    def candidates(self, batch_inputs: Tensor) -> Candidates:
+        """Decode a batch into boxes, before suppression."""
+        if not self._flips():
+            return self.bbox_head.candidates(self.extract_feat(batch_inputs))
+        maps = self.extract_feat(torch.cat([batch_inputs, batch_inputs.flip(-1)]))
+        return self.bbox_head.candidates(maps).unmirror(len(batch_inputs), batch_inputs.shape[-1])
+
+    def _flips(self) -> bool:
+        cfg = self.test_cfg or {}
+        return bool(cfg.get("flip")) and cfg.get("nms", {}) is not None
 
 
 @MODELS.register_module()

@@ -9,6 +9,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...ops import batched_soft_nms
+from ..layers import shapes_are_fixed
 
 # What MMDetection's `nms=dict(type=...)` means in the keywords of our op.
 _MMDET_NMS_TYPES: dict[str, dict[str, Any]] = {
@@ -38,8 +39,20 @@ class Candidates(NamedTuple):
     def take(self, index: Tensor) -> "Candidates":
         return Candidates(*(field[index] for field in self))
 
-    def best(self, groups: Tensor, limit: int) -> "Candidates":
-        """Keep the ``limit`` best of each group, sorted by group and then by falling score."""
+    def where(self, keep: Tensor) -> "Candidates":
+        """Drop the candidates at which (N,) ``keep`` is false."""
+        if shapes_are_fixed():
+            return self._replace(scores=self.scores.where(keep, -torch.inf))
+        return self.take(keep.nonzero()[:, 0])
+
+    def best(self, groups: Tensor, count: int, limit: int) -> "Candidates":
+        """Keep the ``limit`` best of each of ``count`` groups, by group and by falling score."""
+        if shapes_are_fixed():
+            scores = self.scores.view(count, -1)
+            first = torch.arange(0, scores.numel(), scores.shape[1], device=scores.device)
+            return self.take(
+                (first[:, None] + scores.topk(min(limit, scores.shape[1]))[1]).flatten()
+            )
         order = self.scores.argsort(descending=True, stable=True)
         groups, by_group = groups[order].sort(stable=True)
         return self.take(order[by_group][_rank_in_group(groups) < limit])
@@ -51,38 +64,55 @@ class Candidates(NamedTuple):
         return self._replace(image=self.image % batch_size, boxes=boxes)
 
 
+class Frames(NamedTuple):
+    """Where B images lie in the input. Each field is (B, 2), along x and y.
+
+    ``origin`` and ``extent`` are in input pixels; ``scale`` is those per pixel of the result.
+    """
+
+    origin: Tensor
+    extent: Tensor
+    scale: Tensor
+
+
 def to_detections(
     candidates: Candidates, metas: Sequence[dict], cfg: Mapping[str, Any], rescale: bool
 ) -> list[InstanceData]:
-    """Clip, rescale and suppress the candidates, and split them by image, best first.
+    """Split what :func:`select` keeps by image.
 
     Args:
         metas: Each image's ``img_shape``, its ``scale_factor`` if ``rescale``, and its
             ``img_offset`` if it does not start at the input's top-left corner.
+        rescale: Whether to return boxes in pixels of the original image.
+    """
+    fields = (
+        [meta.get("img_offset", (0, 0))[::-1] for meta in metas],
+        [meta["img_shape"][1::-1] for meta in metas],
+        [meta["scale_factor"] if rescale else (1, 1) for meta in metas],
+    )
+    kept = select(candidates, Frames(*candidates.boxes.new_tensor(fields)), cfg)
+    counts = kept.image.bincount(minlength=len(metas)).tolist()
+    parts = (field.split(counts) for field in (kept.boxes, kept.scores, kept.labels))
+    return [InstanceData(bboxes=b, scores=s, labels=c) for b, s, c in zip(*parts, strict=True)]
+
+
+def select(candidates: Candidates, frames: Frames, cfg: Mapping[str, Any]) -> Candidates:
+    """Clip, rescale and suppress the candidates. The rest are sorted by image, best first.
+
+    Args:
         cfg: ``max_per_img``, ``min_bbox_size`` and ``nms``, the keywords of ``soft_nms`` or
             MMDetection's own setting. Boxes are merged if it has a ``merge_exponent``. With
             ``nms=None`` they are neither clipped, filtered nor suppressed.
-        rescale: Whether to return boxes in pixels of the original image.
     """
-
-    def per_box(pairs: list[Sequence[float]]) -> Tensor:
-        return candidates.boxes.new_tensor(pairs).repeat(1, 2)[candidates.image]
-
-    boxes = candidates.boxes - per_box([meta.get("img_offset", (0, 0))[::-1] for meta in metas])
-    if cfg["nms"] is not None:
-        boxes = boxes.clamp(min=0).minimum(per_box([meta["img_shape"][1::-1] for meta in metas]))
-    if rescale:
-        boxes = boxes / per_box([meta["scale_factor"] for meta in metas])
-    candidates = candidates._replace(boxes=boxes)
-
+    origin, extent, scale = (field.repeat(1, 2)[candidates.image] for field in frames)
+    batch_size, boxes = len(frames.origin), candidates.boxes - origin
     if cfg["nms"] is None:
-        kept = candidates.best(candidates.image, cfg["max_per_img"])
-    else:
-        large = (boxes[:, 2:] - boxes[:, :2] > cfg.get("min_bbox_size", 0)).all(-1)
-        kept = _suppress(candidates.take(large), len(metas), cfg["max_per_img"], cfg["nms"])
-    counts = kept.image.bincount(minlength=len(metas)).tolist()
-    fields = (field.split(counts) for field in (kept.boxes, kept.scores, kept.labels))
-    return [InstanceData(bboxes=b, scores=s, labels=c) for b, s, c in zip(*fields, strict=True)]
+        moved = candidates._replace(boxes=boxes / scale)
+        return moved.best(moved.image, batch_size, cfg["max_per_img"])
+    boxes = boxes.clamp(min=0).minimum(extent) / scale
+    large = (boxes[:, 2:] - boxes[:, :2] > cfg.get("min_bbox_size", 0)).all(-1)
+    moved = candidates._replace(boxes=boxes).where(large)
+    return _suppress(moved, batch_size, cfg["max_per_img"], cfg["nms"])
 
 
 def _suppress(
@@ -90,13 +120,10 @@ def _suppress(
 ) -> Candidates:
     if not len(candidates.image):
         return candidates
-    image, order = candidates.image.sort(stable=True)
-    rank = _rank_in_group(image)
     # The op takes one padded row per image; a negative label marks the padding.
-    slots = image.new_full((batch_size, int(rank.max()) + 1), -1)
-    slots[image, rank] = order
+    slots = _rows_by_image(candidates.image, batch_size)
     padded = candidates.take(slots)
-    dets, keep, counts = batched_soft_nms(
+    dets, keep, _ = batched_soft_nms(
         padded.boxes,
         padded.scores,
         padded.labels.where(slots >= 0, -1),
@@ -105,9 +132,20 @@ def _suppress(
         **(_MMDET_NMS_TYPES[nms["type"]] if "type" in nms else {})
         | {key: value for key, value in nms.items() if key != "type"},
     )
-    filled = torch.arange(keep.shape[1], device=keep.device) < counts[:, None]
-    dets, source = dets[filled], slots.gather(1, keep.clamp(min=0))[filled]
-    return candidates.take(source)._replace(boxes=dets[:, :4], scores=dets[:, 4])
+    dets, source = dets.flatten(0, 1), slots.gather(1, keep.clamp(min=0)).flatten()
+    kept = candidates.take(source)._replace(boxes=dets[:, :4], scores=dets[:, 4])
+    return kept.where(keep.flatten() >= 0)
+
+
+def _rows_by_image(image: Tensor, batch_size: int) -> Tensor:
+    """Return the indices of each image's candidates, as rows that are padded with -1."""
+    if shapes_are_fixed():
+        return torch.arange(len(image), device=image.device).view(batch_size, -1)
+    image, order = image.sort(stable=True)
+    rank = _rank_in_group(image)
+    slots = image.new_full((batch_size, int(rank.max()) + 1), -1)
+    slots[image, rank] = order
+    return slots
 
 
 def _rank_in_group(groups: Tensor) -> Tensor:

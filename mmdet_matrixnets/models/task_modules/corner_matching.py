@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ...matrix import MatrixLayout
-from ..layers import CellGrid
+from ..layers import CellGrid, shapes_are_fixed
 from .peaks import Peaks
 
 # An offset moves a corner by at most a cell, so the size of a pair changes by at most two.
@@ -14,28 +14,36 @@ _OFFSET_SLACK = 2
 def possible_pairs(
     top_left: Peaks,
     bottom_right: Peaks,
+    batch_size: int,
     grid: CellGrid,
     layout: MatrixLayout,
-    num_classes: int,
     score_thr: float,
-) -> tuple[Tensor, Tensor]:
-    """Return the indices of the pairs that may be a box, whatever the regression towers say.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Find the pairs that may be a box, whatever the regression towers say.
 
     They share image, layer and class, score above ``score_thr`` on average, and lie at a distance
     that their layer can take. No other corner needs regressing.
+
+    Returns:
+        Indices of the two corners, and which of those pairs are possible: all of them, unless
+        shapes are fixed.
     """
-    first, second = _join(
-        *(
-            (p.image * len(layout) + p.layer) * num_classes + p.channel
-            for p in (top_left, bottom_right)
-        )
-    )
+    groups = batch_size * len(layout)
+    keys = [p.channel * groups + p.image * len(layout) + p.layer for p in (top_left, bottom_right)]
+    if shapes_are_fixed():
+        rows = torch.arange(len(keys[0]), device=keys[0].device).view(groups, -1, 1)
+        first, second = (index.flatten() for index in torch.broadcast_tensors(rows, rows.mT))
+    else:
+        first, second = _join(*keys)
     bounds = layout.size_bounds.to(grid.scales).flip(-1) / grid.scales[:, None]
     low, high = bounds[top_left.layer[first]].unbind(1)
     span = bottom_right.point[second] - top_left.point[first]
     possible = ((span + _OFFSET_SLACK >= low) & (span - _OFFSET_SLACK <= high)).all(-1)
     possible &= top_left.score[first] + bottom_right.score[second] > 2 * score_thr
-    return first[possible], second[possible]
+    if shapes_are_fixed():
+        return first, second, possible & (keys[0][first] == keys[1][second])
+    kept = possible.nonzero()[:, 0]
+    return first[kept], second[kept], possible[kept]
 
 
 def centers_agree(

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..layers import CellGrid
+from ..layers import CellGrid, shapes_are_fixed
 
 
 class Peaks(NamedTuple):
@@ -49,12 +49,20 @@ def find_peaks(
         cells = x.amax(2).topk(min(per_layer, x.shape[1]), sorted=False).indices
         entries = x.gather(1, cells[..., None].expand(-1, -1, channels)).flatten(1).float()
         best = entries.topk(min(per_layer, entries.shape[1]))
-        values.append(best.values)
-        cell = start + cells.gather(1, best.indices // channels)
-        places.append(cell * channels + best.indices % channels)
-    score = torch.cat(values, 1).sigmoid()
-    image, column = (score > score_thr).nonzero(as_tuple=True)
-    place = torch.cat(places, 1)[image, column]
+        value, index = best.values, best.indices
+        if shapes_are_fixed():
+            missing = (0, per_layer - value.shape[1])
+            value, index = F.pad(value, missing, value=-torch.inf), F.pad(index, missing)
+        values.append(value)
+        places.append((start + cells.gather(1, index // channels)) * channels + index % channels)
+    score, place = torch.cat(values, 1).sigmoid(), torch.cat(places, 1)
+    if shapes_are_fixed():
+        image = torch.arange(len(score), device=score.device).repeat_interleave(score.shape[1])
+        score, place = score.where(score > score_thr, -torch.inf).flatten(), place.flatten()
+    else:
+        image, column = (score > score_thr).nonzero(as_tuple=True)
+        score, place = score[image, column], place[image, column]
     cell, channel = place // channels, place % channels
-    number = image * grid.size + cell
-    return Peaks(image, grid.layer[cell], number, grid.point[cell], channel, score[image, column])
+    return Peaks(
+        image, grid.layer[cell], image * grid.size + cell, grid.point[cell], channel, score
+    )

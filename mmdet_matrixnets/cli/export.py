@@ -1,0 +1,43 @@
+"""``matrixnets export``."""
+
+import argparse
+from pathlib import Path
+
+from ..apis import Detector
+from ..errors import InputError
+from ..export import export_onnx
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help="a file or a URL")
+    parser.add_argument("output", type=Path, metavar="OUT.onnx", help="the file to write")
+    parser.add_argument(
+        "--size",
+        type=int,
+        nargs=2,
+        metavar=("HEIGHT", "WIDTH"),
+        help="the graph's input; default: the least that held every validation image",
+    )
+    parser.add_argument(
+        "--check",
+        type=Path,
+        nargs="+",
+        default=(),
+        metavar="IMAGE",
+        help="also compare with PyTorch on these",
+    )
+    parser.add_argument(
+        "--config", help="for a checkpoint that carries none, or has your own parts"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.output.suffix.lower() != ".onnx":
+        raise InputError(f"the output's name must end in .onnx, unlike {args.output}")
+    detector = Detector(args.checkpoint, args.config, "cpu")
+    print("Converting the model; this can take a minute or two.", flush=True)
+    (height, width), agreement = export_onnx(detector, args.output, args.size, args.check)
+    print(f"Wrote {args.output}, for inputs {height} high and {width} wide.")
+    if not (args.size or detector.input_size):
+        print("The checkpoint does not say how large its images were. Pass their --size to fit it.")
+    print(f"ONNX Runtime against PyTorch: {agreement}.")

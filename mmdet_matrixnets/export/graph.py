@@ -1,0 +1,164 @@
+"""A detector as one function of tensors, from an image's bytes to its detections."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.models import (
+    AnchorHead,
+    DetDataPreprocessor,
+    RPNHead,
+    SingleRoIExtractor,
+    SingleStageDetector,
+    StandardRoIHead,
+    TwoStageDetector,
+)
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmdet.models.task_modules import DeltaXYWHBBoxCoder
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..models import MatrixDetector, MatrixRoIExtractor, MatrixRoIHead, XRPNHead
+from ..models.dense_heads.anchor_heads import decode_anchors
+from ..models.dense_heads.candidate_head import CandidateHead, Maps
+from ..models.layers import fixed_shapes, read_maps
+from ..models.task_modules.candidates import Candidates, Frames, select
+from ..ops import matrix_roi_align
+
+
+class DetectionGraph(nn.Module):
+    """Normalise, detect, decode and suppress, in shapes that the input's size alone decides.
+
+    Args:
+        model: One of this package's detectors, or one with MMDetection's anchor or R-CNN heads.
+        is_padded: Whether what lies outside ``region`` is padding, rather than black pixels.
+    """
+
+    def __init__(self, model: Any, is_padded: bool) -> None:
+        super().__init__()
+        if unknown := _parts_without_a_graph(model):
+            raise InputError(
+                f"cannot export {', '.join(unknown)}. Export knows this package's detectors, and "
+                "MMDetection's RetinaNet, Faster R-CNN and Mask R-CNN; MMDeploy has others."
+            )
+        self.model = model
+        self.is_padded = is_padded
+        self.output_names = ["boxes", "scores", "labels", *["masks"] * model.with_mask, "count"]
+
+    def forward(self, image: Tensor, region: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
+        x = self._normalize(image, region)
+        frames = Frames(region[None, :2], region[None, 2:], scale[None])
+        with fixed_shapes():
+            if isinstance(self.model, TwoStageDetector):
+                kept, masks = _two_stages(self.model, x, frames)
+            else:
+                kept, masks = _one_stage(self.model, x, frames), []
+        found = kept.scores > 0
+        return (
+            kept.boxes.where(found[:, None], 0),
+            kept.scores.where(found, 0),
+            kept.labels.where(found, -1),
+            *(mask.where(found[:, None, None], 0) for mask in masks),
+            found.sum(),
+        )
+
+    def _normalize(self, image: Tensor, region: Tensor) -> Tensor:
+        preprocessor, x = self.model.data_preprocessor, image.permute(2, 0, 1).float()
+        if preprocessor._channel_conversion:
+            x = x[[2, 1, 0]]
+        if preprocessor._enable_normalize:
+            x = (x - preprocessor.mean) / preprocessor.std
+        if self.is_padded:
+            rows, columns = (torch.arange(side, dtype=region.dtype) for side in x.shape[1:])
+            end = region[:2] + region[2:]
+            x = x.where((rows[:, None] < end[1]) & (columns < end[0]), preprocessor.pad_value)
+        return x[None]
+
+
+def _parts_without_a_graph(model: Any) -> list[str]:
+    def decodes_anchors(head: Any) -> bool:
+        return (
+            isinstance(head, AnchorHead)
+            and head.use_sigmoid_cls
+            and type(head.bbox_coder) is DeltaXYWHBBoxCoder
+            and type(head).predict_by_feat is BaseDenseHead.predict_by_feat
+            and type(head)._predict_by_feat_single is BaseDenseHead._predict_by_feat_single
+        )
+
+    def is_pooler(part: Any) -> bool:
+        if type(part) is not SingleRoIExtractor:
+            return type(part) is MatrixRoIExtractor
+        return all(getattr(layer, "aligned", False) for layer in part.roi_layers)
+
+    known = {model.data_preprocessor: type(model.data_preprocessor) is DetDataPreprocessor}
+    if isinstance(model, SingleStageDetector):
+        head = model.bbox_head
+        is_ours = isinstance(head, CandidateHead)
+        known[head] = isinstance(model, MatrixDetector) if is_ours else decodes_anchors(head)
+    elif isinstance(model, TwoStageDetector) and model.with_rpn:
+        known[model.rpn_head] = type(model.rpn_head) in (RPNHead, XRPNHead)
+        known[model.roi_head] = type(model.roi_head) in (StandardRoIHead, MatrixRoIHead)
+        for name, part in model.roi_head.named_children():
+            known[part] = is_pooler(part) if name.endswith("extractor") else name != "shared_head"
+    else:
+        known[model] = False
+    return [type(part).__name__ for part, is_known in known.items() if not is_known]
+
+
+def _one_stage(model: Any, x: Tensor, frames: Frames) -> Candidates:
+    head = model.bbox_head
+    if isinstance(head, CandidateHead):
+        return select(model.candidates(x), frames, head.decoding)
+    cfg = {"min_bbox_size": -1, **head.test_cfg}
+    return select(_anchor_candidates(head, model.extract_feat(x), cfg), frames, cfg)
+
+
+def _two_stages(model: Any, x: Tensor, frames: Frames) -> tuple[Candidates, list[Tensor]]:
+    maps, head, cfg = model.extract_feat(x), model.roi_head, model.test_cfg
+    proposals = _anchor_candidates(model.rpn_head, maps, cfg.rpn)
+    if type(model.rpn_head) is RPNHead:  # It suppresses within each level.
+        levels = torch.arange(len(proposals.labels)) // cfg.rpn.nms_pre
+        proposals = proposals._replace(labels=levels)
+    proposals = select(proposals, frames._replace(scale=torch.ones(1, 2)), cfg.rpn)
+
+    logits, deltas = head.bbox_head(_pool(head.bbox_roi_extractor, maps, proposals.boxes))
+    scores = logits.softmax(-1)[:, :-1]
+    count, classes = scores.shape
+    deltas = deltas.view(count, -1, 4).expand(count, classes, 4).flatten(0, 1)
+    rois = proposals.boxes[:, None].expand(count, classes, 4).flatten(0, 1)
+    boxes, labels = (
+        head.bbox_head.bbox_coder.decode(rois, deltas),
+        torch.arange(classes).repeat(count),
+    )
+    likely = (scores > cfg.rcnn.score_thr) & (proposals.scores[:, None] > 0)
+    candidates = Candidates.of(torch.zeros_like(labels), boxes, scores.flatten(), labels)
+    kept = select(candidates.where(likely.flatten()), frames, {"min_bbox_size": -1, **cfg.rcnn})
+    if not head.with_mask:
+        return kept, []
+
+    rois = kept.boxes * frames.scale.repeat(1, 2)
+    logits = head.mask_head(_pool(head.mask_roi_extractor, maps, rois))
+    return kept, [mask_of_class(head.mask_head, logits, kept.labels)]
+
+
+def mask_of_class(head: Any, logits: Tensor, labels: Tensor) -> Tensor:
+    """Turn a mask head's (N, classes, H, W) output into each detection's probabilities."""
+    return logits[torch.arange(len(logits)), 0 if head.class_agnostic else labels].sigmoid()
+
+
+def _anchor_candidates(head: Any, maps: Maps, cfg: Any) -> Candidates:
+    logits, deltas = head(maps)
+    return decode_anchors(head, logits, partial(read_maps, [deltas]), cfg)
+
+
+def _pool(extractor: Any, maps: Maps, boxes: Tensor) -> Tensor:
+    rois = F.pad(boxes, (1, 0))
+    if isinstance(extractor, MatrixRoIExtractor):
+        return extractor(maps, rois)
+    strides = [(stride, stride) for stride in extractor.featmap_strides]
+    levels, layer = extractor.map_roi_levels(rois, len(strides)), extractor.roi_layers[0]
+    options = layer.output_size, layer.sampling_ratio
+    return matrix_roi_align(
+        maps[: len(strides)], rois, levels, strides, *options, validate_indices=False
+    )
