@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from mmdet.models.losses import GaussianFocalLoss
 from support import instances, map_shapes, random_boxes
 from torch.testing import assert_close
 
@@ -108,3 +109,12 @@ def test_confident_mistakes_keep_a_finite_loss_and_a_gradient(dtype):
     loss.backward()
     assert_close(loss, torch.tensor(80.0))
     assert logits.grad.tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("alpha", [0.5, 2.0])
+def test_the_focal_loss_has_the_gradient_of_mmdetections(alpha):
+    logits, target = (3 * torch.randn(200)).requires_grad_(), torch.rand(200).mul(1.3).clamp(max=1)
+    options = {"alpha": alpha, "pos_weight": 2.0, "neg_weight": 0.7}
+    ours = LogitGaussianFocalLoss(**options)(logits, target)
+    stock = GaussianFocalLoss(**options)(logits.double().sigmoid(), target.double())
+    assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, stock)))

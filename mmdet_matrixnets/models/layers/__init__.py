@@ -1,7 +1,7 @@
 from .cell_grid import CellGrid, flatten_cells
 from .fixed_shapes import fixed_shapes, shapes_are_fixed
 from .shared_conv import CellNorm, SharedConv
-from .tower import Tower, read_maps, read_towers
+from .tower import Tower, read_maps, read_towers, recomputed
 from .winograd import TiledConv2d
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "flatten_cells",
     "read_maps",
     "read_towers",
+    "recomputed",
     "shapes_are_fixed",
 ]

@@ -1,11 +1,13 @@
 """Output towers, computed everywhere or only where they are read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from mmdet.utils import OptConfigType
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from .cell_grid import CellGrid, flatten_cells
 from .fixed_shapes import shapes_are_fixed
@@ -133,14 +135,23 @@ class Windows:
 
     def run(self, tower: Tower, rows: Tensor) -> Tensor:
         """Return a local tower's output at the wanted cells, given the rows of ``inputs``."""
+        # The patches are nine times the rows, so the gradient gathers them again.
+        convolve = recomputed(self._convolve)
         for block, count in zip(tower.convs, self.counts[:-1], strict=True):
-            rows = block.activate(self._convolve(block.conv, rows, count), layer=0)
-        return self._convolve(tower.output, rows, self.counts[-1])[self.wanted]
+            rows = block.activate(convolve(block.conv, rows, count), layer=0)
+        return convolve(tower.output, rows, self.counts[-1])[self.wanted]
 
     def _convolve(self, conv: nn.Conv2d, rows: Tensor, count: int) -> Tensor:
         weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
         patches = F.pad(rows, (0, 0, 1, 0)).index_select(0, self.taps[:count].flatten())
         return F.linear(patches.view(count, weight.shape[1]), weight, conv.bias)
+
+
+def recomputed(function: Callable) -> Callable:
+    """Make a function without randomness or state keep only its arguments for the gradient."""
+    if not torch.is_grad_enabled():
+        return function
+    return partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
 
 
 def read_towers(

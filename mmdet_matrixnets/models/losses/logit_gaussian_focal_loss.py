@@ -1,5 +1,7 @@
 """CornerNet's focal loss, from logits."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from mmdet.models.losses import GaussianFocalLoss, weight_reduce_loss
@@ -24,8 +26,25 @@ class LogitGaussianFocalLoss(GaussianFocalLoss):
     ) -> Tensor:
         """Compare logits with a heatmap of the same shape, whose positives are exactly 1."""
         positive = target == 1
-        # The logit of the wrong answer, which lets one formula serve both kinds of cell.
-        wrong = pred.float() * torch.where(positive, -1.0, 1.0)
         scale = torch.where(positive, self.pos_weight, self.neg_weight * (1 - target) ** self.gamma)
-        loss = scale * wrong.sigmoid() ** self.alpha * F.softplus(wrong)
+        loss = _Focal.apply(pred.float(), positive, scale, self.alpha)
         return self.loss_weight * weight_reduce_loss(loss, weight, self.reduction, avg_factor)
+
+
+class _Focal(torch.autograd.Function):
+    """Keeps one map for the gradient, where autograd would keep six."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, positive: Tensor, scale: Tensor, power: float) -> Tensor:
+        # The logit of the wrong answer, which lets one formula serve both kinds of cell.
+        wrong = torch.where(positive, -logits, logits)
+        miss, entropy = wrong.sigmoid(), F.softplus(wrong)
+        factor = miss.pow(power).mul_(scale)
+        slope = wrong.neg_().sigmoid_().mul_(entropy).mul_(power).add_(miss).mul_(factor)
+        ctx.save_for_backward(torch.where(positive, -slope, slope))
+        return entropy.mul_(factor)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return grad * ctx.saved_tensors[0], None, None, None
