@@ -6,21 +6,21 @@ from typing import Any, ClassVar
 
 import torch
 from mmdet.models.dense_heads import AnchorHead, RetinaHead, RPNHead
-from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from torch import Tensor
 
 from ...matrix import MatrixLayout
-from ..layers import CellGrid, Tower, flatten_cells, read_maps, read_towers
+from ..layers import CellGrid, flatten_cells, read_maps
 from ..task_modules.candidates import Candidates, to_detections
 from ..task_modules.peaks import find_peaks
-from .candidate_head import CandidateHead, Maps, Regressor
+from .candidate_head import Maps, Regressor
+from .two_tower_head import TwoTowerHead
 
 
 @MODELS.register_module()
-class XRetinaHead(CandidateHead, RetinaHead):
+class XRetinaHead(TwoTowerHead, RetinaHead):
     """``RetinaHead``, with the same weights, whose box tower runs only where it is read.
 
     Args:
@@ -30,6 +30,7 @@ class XRetinaHead(CandidateHead, RetinaHead):
             ``norm_cfg`` but ``CellNorm`` makes the box tower run dense.
     """
 
+    output_names = ("retina_cls", "retina_reg")
     default_test_cfg: ClassVar[Mapping[str, Any]] = {
         "nms_pre": 1000,
         "score_thr": 0.05,
@@ -37,54 +38,26 @@ class XRetinaHead(CandidateHead, RetinaHead):
         "max_per_img": 100,
     }
 
-    def __init__(
-        self, layout: MatrixLayout | ConfigType, act_cfg: OptConfigType = None, **kwargs: Any
-    ) -> None:
-        self.layout = MatrixLayout.build(layout)
-        self.act_cfg = act_cfg
-        super().__init__(**kwargs)
-        if not self.use_sigmoid_cls or self.conv_cfg:
-            raise ValueError("XRetinaHead needs a sigmoid loss_cls, and takes no conv_cfg")
-
     def _init_layers(self) -> None:
-        shape = (self.stacked_convs, len(self.layout), self.norm_cfg, self.act_cfg)
-        classes, boxes = (
-            Tower.build(self.in_channels, self.feat_channels, self.num_base_priors * width, *shape)
-            for width in (self.cls_out_channels, 4)
-        )
-        # The parts are stored under RetinaHead's names, so that the two exchange checkpoints.
-        self.cls_convs, self.retina_cls = classes.hidden, classes.output
-        self.reg_convs, self.retina_reg = boxes.hidden, boxes.output
+        self._build_towers(4, self.norm_cfg)
 
     def forward(self, x: Maps) -> tuple[Maps, Maps]:
-        return Tower(self.cls_convs, self.retina_cls)(x), Tower(self.reg_convs, self.retina_reg)(x)
+        return self.cls_tower(x), self.reg_tower(x)
 
     def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
-        instances, crowds, metas = unpack_gt_instances(batch_data_samples)
-        anchors, valid = self.get_anchors([m.shape[-2:] for m in x], metas, x[0].device)
-        *by_layer, count = self.get_targets(anchors, valid, instances, metas, crowds)
-        labels, weights, targets, _ = (torch.cat(maps, 1).flatten(0, 1) for maps in by_layer)
+        anchors, labels, weights, targets, count = self._targets(x, batch_data_samples)
         logits = flatten_cells(self._classify(x)).float().view(-1, self.cls_out_channels)
         positive = (labels < self.num_classes).nonzero()[:, 0]
-        boxes = _read_deltas(self, self._regressor(x), positive)
+        boxes = _read_deltas(self, partial(self._read_boxes, x), positive)
         if self.reg_decoded_bbox:
-            priors = torch.cat(anchors[0])
-            boxes = self.bbox_coder.decode(priors[positive % len(priors)], boxes)
+            boxes = self.bbox_coder.decode(anchors[positive % len(anchors)], boxes)
         return {
             "loss_cls": self.loss_cls(logits, labels, weights, avg_factor=count),
             "loss_bbox": self.loss_bbox(boxes, targets[positive], avg_factor=count),
         }
 
     def candidates(self, x: Maps) -> Candidates:
-        return decode_anchors(self, self._classify(x), self._regressor(x), self.decoding)
-
-    def _classify(self, x: Maps) -> Maps:
-        grid = CellGrid.of(x, self.layout.strides)
-        return Tower(self.cls_convs, self.retina_cls).everywhere(x, grid)
-
-    def _regressor(self, x: Maps) -> Regressor:
-        towers = [Tower(self.reg_convs, self.retina_reg)]
-        return partial(read_towers, towers, x, CellGrid.of(x, self.layout.strides))
+        return decode_anchors(self, self._classify(x), partial(self._read_boxes, x), self.decoding)
 
 
 @MODELS.register_module()

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import torch
 from mmcv.cnn import Scale
 from mmdet.models.dense_heads import GFLHead
-from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmdet.structures.bbox import bbox_overlaps
@@ -14,14 +13,15 @@ from mmdet.utils import ConfigType, OptConfigType, reduce_mean
 from torch import Tensor, nn
 
 from ...matrix import MatrixLayout
-from ..layers import CellGrid, Tower, flatten_cells, read_towers
+from ..layers import CellGrid, flatten_cells
 from ..task_modules.candidates import Candidates
 from ..task_modules.peaks import find_peaks
-from .candidate_head import CandidateHead, Maps
+from .candidate_head import Maps
+from .two_tower_head import TwoTowerHead
 
 
 @MODELS.register_module()
-class XGFLHead(CandidateHead, GFLHead):
+class XGFLHead(TwoTowerHead, GFLHead):
     """``GFLHead`` with distances in each layer's own cells.
 
     Args:
@@ -32,6 +32,7 @@ class XGFLHead(CandidateHead, GFLHead):
         kwargs: The arguments of ``GFLHead``, with a ``MatrixAnchorGenerator``.
     """
 
+    output_names = ("gfl_cls", "gfl_reg")
     default_test_cfg: ClassVar[Mapping[str, Any]] = {
         "nms_pre": 1000,
         "score_thr": 0.05,
@@ -46,37 +47,22 @@ class XGFLHead(CandidateHead, GFLHead):
         reg_norm_cfg: OptConfigType = None,
         **kwargs: Any,
     ) -> None:
-        self.layout = MatrixLayout.build(layout)
-        self.act_cfg = act_cfg
         self.reg_norm_cfg = reg_norm_cfg
-        super().__init__(**kwargs)
-        if self.num_base_priors != 1 or self.conv_cfg:
-            raise ValueError("XGFLHead needs one anchor per cell, and takes no conv_cfg")
+        super().__init__(layout, act_cfg, **kwargs)
+        if self.num_base_priors != 1:
+            raise ValueError("XGFLHead needs one anchor per cell")
 
     def _init_layers(self) -> None:
-        shape = (self.stacked_convs, len(self.layout))
-        classes, boxes = (
-            Tower.build(self.in_channels, self.feat_channels, width, *shape, norm, self.act_cfg)
-            for width, norm in [
-                (self.cls_out_channels, self.norm_cfg),
-                (4 * (self.reg_max + 1), self.reg_norm_cfg or self.norm_cfg),
-            ]
-        )
-        self.cls_convs, self.gfl_cls = classes.hidden, classes.output
-        self.reg_convs, self.gfl_reg = boxes.hidden, boxes.output
+        self._build_towers(4 * (self.reg_max + 1), self.reg_norm_cfg or self.norm_cfg)
         self.scales = nn.ModuleList(Scale(1.0) for _ in self.layout.layers)
 
     def forward(self, x: Maps) -> tuple[Maps, Maps]:
-        boxes = zip(self.scales, Tower(self.reg_convs, self.gfl_reg)(x), strict=True)
-        return Tower(self.cls_convs, self.gfl_cls)(x), [scale(y).float() for scale, y in boxes]
+        boxes = zip(self.scales, self.reg_tower(x), strict=True)
+        return self.cls_tower(x), [scale(y).float() for scale, y in boxes]
 
     def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
-        instances, crowds, metas = unpack_gt_instances(batch_data_samples)
-        grid = CellGrid.of(x, self.layout.strides)
-        anchors, valid = self.get_anchors(grid.shapes, metas, x[0].device)
-        *by_layer, count = self.get_targets(anchors, valid, instances, metas, crowds)
-        labels, weights, targets = (torch.cat(maps, 1).flatten(0, 1) for maps in by_layer[1:4])
-        logits = flatten_cells(Tower(self.cls_convs, self.gfl_cls).everywhere(x, grid)).float()
+        _, labels, weights, targets, count = self._targets(x, batch_data_samples)
+        grid, logits = CellGrid.of(x, self.layout.strides), flatten_cells(self._classify(x)).float()
         cells = (labels < self.num_classes).nonzero()[:, 0]
         bins, boxes = self._regress(x, grid, cells)
         point, scale = grid.point[cells % grid.size], grid.scales[grid.layer[cells % grid.size]]
@@ -100,14 +86,13 @@ class XGFLHead(CandidateHead, GFLHead):
 
     def candidates(self, x: Maps) -> Candidates:
         cfg, grid = self.decoding, CellGrid.of(x, self.layout.strides)
-        logits = Tower(self.cls_convs, self.gfl_cls).everywhere(x, grid)
-        peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg["score_thr"])
+        peaks = find_peaks(self._classify(x), grid, cfg["nms_pre"], cfg["score_thr"])
         boxes = self._regress(x, grid, peaks.cell)[1] * grid.scales[peaks.layer].repeat(1, 2)
         return Candidates.of(peaks.image, boxes, peaks.score, peaks.channel)
 
     def _regress(self, x: Maps, grid: CellGrid, cells: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (N, 4, bins) logits of the distances, and the (N, 4) boxes, in cells."""
-        (rows,) = read_towers([Tower(self.reg_convs, self.gfl_reg)], x, grid, cells)
+        (rows,) = self._read_boxes(x, cells)
         place = cells % grid.size
         scales = torch.stack([layer.get_parameter("scale") for layer in self.scales])
         bins = (rows * scales[grid.layer[place], None]).unflatten(1, (4, self.reg_max + 1))
