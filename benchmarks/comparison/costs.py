@@ -55,6 +55,7 @@ def peak_memory(model: nn.Module, step: Call) -> int:
 
 def operations(model: nn.Module, batch: dict) -> int:
     """Count the floating-point operations that an inference performs; a multiply-add is two."""
-    with FlopCounterMode(display=False) as counter:
+    linear = {torch.ops.mkldnn._linear_pointwise: lambda x, w, *_, **__: 2 * x.numel() * w[0]}
+    with FlopCounterMode(display=False, custom_mapping=linear) as counter:
         inference(copy.deepcopy(model).requires_grad_(False), batch)()
     return counter.get_total_flops()

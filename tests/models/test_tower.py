@@ -1,4 +1,5 @@
 from itertools import product
+from unittest import mock
 
 import pytest
 import torch
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, read_towers
+from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, matmul, read_towers
 from mmdet_matrixnets.models.layers.tower import Windows
 from mmdet_matrixnets.models.layers.winograd import convolve_tiles, cover, suits_tiles
 
@@ -53,7 +54,7 @@ def test_windows_equal_dense_towers_in_outputs_and_gradients(shapes, depth, norm
 @settings(max_examples=30)
 @given(shapes)
 def test_tiles_equal_a_plain_convolution_in_outputs_and_gradients(shapes):
-    tower, maps, grid = make([*shapes, (40, 33)], depth=0)  # More tiles than one chunk holds.
+    tower, maps, grid = make([*shapes, (60, 45)], depth=0)  # More tiles than one chunk holds.
     tiled = convolve_tiles(tower.output, flatten_cells(maps), cover(grid, 2))
     plain = [tower.output(x) for x in maps]
     assert_close(grid.unflatten(tiled), plain)
@@ -62,6 +63,16 @@ def test_tiles_equal_a_plain_convolution_in_outputs_and_gradients(shapes):
         torch.autograd.grad(tiled, inputs, upstream),
         torch.autograd.grad(flatten_cells(plain), inputs, upstream),
     )
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+@settings(max_examples=40)
+@given(st.sampled_from([(), (3,)]), *[st.integers(1, 40)] * 3, st.booleans(), st.booleans())
+def test_onednn_multiplies_as_pytorch_does(stack, rows, inner, columns, flips_a, flips_b):
+    a, b = torch.randn(*stack, rows, inner), torch.randn(*stack, inner, columns)
+    a, b = (x.mT.contiguous().mT if flips else x for x, flips in [(a, flips_a), (b, flips_b)])
+    with mock.patch.object(matmul, "_ONEDNN_IS_FASTER", True), torch.no_grad():
+        assert_close(matmul.matmul(a, b), (a.double() @ b.double()).float())
 
 
 def test_a_wide_tiled_tower_keeps_the_precision_of_fp32():

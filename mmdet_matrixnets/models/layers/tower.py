@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from .cell_grid import CellGrid, flatten_cells
 from .fixed_shapes import shapes_are_fixed
+from .matmul import matmul
 from .packing import packing_of
 from .shared_conv import SharedConv
 from .winograd import convolve_tiles, cover, suits_tiles
@@ -144,7 +145,7 @@ class Windows:
     def _convolve(self, conv: nn.Conv2d, rows: Tensor, count: int) -> Tensor:
         weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
         patches = F.pad(rows, (0, 0, 1, 0)).index_select(0, self.taps[:count].flatten())
-        return F.linear(patches.view(count, weight.shape[1]), weight, conv.bias)
+        return matmul(patches.view(count, weight.shape[1]), weight.T).add_(conv.bias)
 
 
 def recomputed(function: Callable) -> Callable:

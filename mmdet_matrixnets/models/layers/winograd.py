@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from .cell_grid import CellGrid
 from .fixed_shapes import shapes_are_fixed
+from .matmul import matmul
 
 # Tiles per step. With 256 channels its buffers stay in cache, and are reused by the allocator.
-_CHUNK = 128
+_CHUNK = 256
 # With fewer channels, the transforms cost what the products save.
 _MIN_CHANNELS = 128
 # On a smaller input, so does transforming the kernel.
@@ -93,7 +94,7 @@ class _Convolution(torch.autograd.Function):
             _transformed(grad, ctx.tiles.outputs, to_output.T),
             strict=True,
         ):
-            products.baddbmm_(x.mT, g)
+            products += matmul(x.mT, g)
         grad_weight = (of_kernel.T @ products.flatten(1)).view(3, 3, *products.shape[1:])
         grad_rows = _convolve(grad, weight.flip(2, 3).transpose(0, 1), ctx.tiles)
         return grad_rows, grad_weight.permute(3, 2, 0, 1), grad.sum(0), None
@@ -102,11 +103,11 @@ class _Convolution(torch.autograd.Function):
 def _convolve(rows: Tensor, weight: Tensor, tiles: Tiles, bias: Tensor | None = None) -> Tensor:
     of_input, of_kernel, to_output = _transforms(rows.dtype)
     out_channels = len(weight)
-    kernel = (of_kernel @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, -1, out_channels)
+    kernel = matmul(of_kernel, weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, -1, out_channels)
     output = rows.new_empty(len(rows) + 1, out_channels)
     chunks = _transformed(rows, tiles.inputs, of_input)
     for x, cells in zip(chunks, tiles.outputs.split(_CHUNK, 1), strict=True):
-        values = (to_output @ (x @ kernel).flatten(1)).view(-1, out_channels)
+        values = matmul(to_output, matmul(x, kernel).flatten(1)).view(-1, out_channels)
         output.index_copy_(0, cells.flatten(), values if bias is None else values.add_(bias))
     # Drop the row that took what is off the maps. A slice could not be changed in place.
     return output.resize_(len(rows), out_channels)
@@ -118,7 +119,7 @@ def _transformed(rows: Tensor, cells: Tensor, transform: Tensor) -> Iterator[Ten
         index = chunk.flatten()
         values = rows.index_select(0, index.clamp(max=len(rows) - 1))
         values.index_fill_(0, (index == len(rows)).nonzero()[:, 0], 0)
-        yield (transform @ values.view(len(chunk), -1)).view(36, -1, rows.shape[1])
+        yield matmul(transform, values.view(len(chunk), -1)).view(36, -1, rows.shape[1])
 
 
 @lru_cache
