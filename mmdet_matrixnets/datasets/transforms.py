@@ -168,7 +168,7 @@ class ShrinkToFit(Resize):
         factor = min(self.long_side / max(height, width), 1) * self.zoom
         # Averaging keeps the thin lines that bilinear sampling steps over in a large photograph.
         self.interpolation = "area" if factor < 1 else "bilinear"
-        self.scale = (max(round(width * factor), 1), max(round(height * factor), 1))
+        self.scale = tuple(max(int(side * factor + 0.5), 1) for side in (width, height))
         return super().transform(results)
 
 

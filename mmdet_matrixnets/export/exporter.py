@@ -3,9 +3,8 @@
 import copy
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +16,7 @@ from ..apis import Detector
 from ..config import nested_dicts
 from ..datasets.images import check_size, read_image
 from ..datasets.scenes import draw_scene
+from ..datasets.transforms import CenterOnCanvas
 from ..errors import InputError
 from ..files import replacing
 from .graph import DetectionGraph
@@ -28,7 +28,7 @@ from .self_check import Agreement, compare
 class Report(NamedTuple):
     """The graph's (height, width), and how it compared with PyTorch."""
 
-    size: tuple[int, int]
+    size: tuple[int, ...]
     agreement: Agreement
 
 
@@ -47,54 +47,48 @@ def export_onnx(
     """
     if size is not None:
         check_size("the input", *size[::-1])
-    model = copy.deepcopy(detector.model).cpu()
-    multiple = getattr(model.data_preprocessor, "pad_size_divisor", 1)
-    prepare = Preprocessing.of(detector.pipeline.transforms, size or detector.input_size, multiple)
-    feeds = [prepare(picture) for picture in (*_scenes(prepare), *map(read_image, check_images))]
+    model, steps = copy.deepcopy(detector.model).cpu(), detector.pipeline.transforms
+    graph = DetectionGraph(model, next((s for s in steps if isinstance(s, CenterOnCanvas)), None))
+    multiple = model.data_preprocessor.pad_size_divisor
+    prepare = Preprocessing.of(steps, size or detector.input_size, multiple)
+    feeds = [*_scenes(prepare), *(prepare(read_image(file)) for file in check_images)]
     metadata = {
         "classes": detector.classes,
         "category_ids": detector.category_ids,
         "channels": "BGR",
-        "preprocessing": asdict(prepare),
+        "preprocessing": prepare._asdict(),
     }
     with replacing(Path(path)) as partial:
-        graph = _convert(model, prepare, feeds[0])
-        graph.producer_name, graph.producer_version = "mmdet-matrixnets", __version__
-        graph.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-        partial.write_bytes(_serialize(graph))
-        agreement = compare(model, _session(partial.read_bytes()), feeds)
+        partial.write_bytes(_convert(graph, feeds[0], metadata))
+        agreement = compare(graph, _session(partial.read_bytes()), feeds)
         if not agreement.detections:
             # Two empty results say nothing about the weights, so compare what scores less.
             for cfg in nested_dicts([getattr(part, "test_cfg", None) for part in model.modules()]):
                 if "score_thr" in cfg:
                     cfg["score_thr"] = 0
-            session = _session(_serialize(_convert(model, prepare, feeds[0])))
-            agreement = compare(model, session, feeds)
+            agreement = compare(graph, _session(_convert(graph, feeds[0], {})), feeds)
         if not agreement.is_close:
             raise InputError(
-                f"{path} was not written, as ONNX Runtime disagrees with PyTorch: {agreement}"
+                f"{path} was not written, as ONNX Runtime disagrees with PyTorch: {agreement}. "
+                "One cause is a part that sees the padding around a picture, as attention does."
             )
-    return Report((prepare.height, prepare.width), agreement)
+    return Report(tuple(prepare.input_size), agreement)
 
 
-def _scenes(prepare: Preprocessing) -> list[np.ndarray]:
-    """One picture that fills the input, and one that has to be padded."""
-    rng = np.random.default_rng(0)
-    large, small = (
-        draw_scene(rng, side)[0] for side in (max(prepare.height, prepare.width, 64), 160)
-    )
-    return [large[: prepare.height, : prepare.width], small[:117]]
+def _scenes(prepare: Preprocessing) -> list[dict[str, np.ndarray]]:
+    """Inputs for a picture that fills the graph's, and for one that leaves some of it free."""
+    rng, (height, width) = np.random.default_rng(0), prepare.max_size
+    large, small = (draw_scene(rng, side)[0] for side in (max(height, width, 64), 160))
+    return [prepare(large[:height, :width]), prepare(small[:117])]
 
 
-def _convert(model: Any, prepare: Preprocessing, feed: dict[str, np.ndarray]) -> ir.Model:
-    graph = DetectionGraph(model, is_padded=not prepare.centered).eval()
+def _convert(graph: DetectionGraph, feed: dict[str, np.ndarray], metadata: dict) -> bytes:
     inputs = {name: torch.from_numpy(value) for name, value in feed.items()}
     with torch.no_grad():
-        graph(**inputs)  # This fills the caches of grids and ranges, which tracing could not.
-    return trace(graph, inputs, graph.output_names)
-
-
-def _serialize(model: ir.Model) -> bytes:
+        graph.eval()(**inputs)  # This fills the caches of grids and ranges, which tracing cannot.
+    model = trace(graph, inputs, graph.output_names)
+    model.producer_name, model.producer_version = "mmdet-matrixnets", __version__
+    model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     # The tracer notes each node's source lines, with the paths of the machine that it ran on.
     for node in model.graph.all_nodes():
         node.metadata_props.clear()

@@ -18,13 +18,15 @@ from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.task_modules import DeltaXYWHBBoxCoder
 from torch import Tensor, nn
 
+from ..datasets.transforms import CenterOnCanvas
 from ..errors import InputError
-from ..models import MatrixDetector, MatrixRoIExtractor, MatrixRoIHead, XRPNHead
+from ..models import MatrixRoIExtractor, MatrixRoIHead, XRPNHead
 from ..models.dense_heads.anchor_heads import decode_anchors
 from ..models.dense_heads.candidate_head import CandidateHead, Maps
 from ..models.layers import fixed_shapes, read_maps
 from ..models.task_modules.candidates import Candidates, Frames, select
 from ..ops import matrix_roi_align
+from .padding import Padding
 
 
 class DetectionGraph(nn.Module):
@@ -32,10 +34,10 @@ class DetectionGraph(nn.Module):
 
     Args:
         model: One of this package's detectors, or one with MMDetection's anchor or R-CNN heads.
-        is_padded: Whether what lies outside ``region`` is padding, rather than black pixels.
+        canvas: The step of its pipeline that centres the picture, if it has one.
     """
 
-    def __init__(self, model: Any, is_padded: bool) -> None:
+    def __init__(self, model: Any, canvas: CenterOnCanvas | None = None) -> None:
         super().__init__()
         if unknown := _parts_without_a_graph(model):
             raise InputError(
@@ -43,17 +45,21 @@ class DetectionGraph(nn.Module):
                 "MMDetection's RetinaNet, Faster R-CNN and Mask R-CNN; MMDeploy has others."
             )
         self.model = model
-        self.is_padded = is_padded
+        self.canvas = canvas
         self.output_names = ["boxes", "scores", "labels", *["masks"] * model.with_mask, "count"]
 
-    def forward(self, image: Tensor, region: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
-        x = self._normalize(image, region)
-        frames = Frames(region[None, :2], region[None, 2:], scale[None])
-        with fixed_shapes():
-            if isinstance(self.model, TwoStageDetector):
-                kept, masks = _two_stages(self.model, x, frames)
+    def forward(self, image: Tensor, size: Tensor, original: Tensor) -> tuple[Tensor, ...]:
+        x, used, offset = self._lay_out(image, size)
+        scale = size / original.clamp(min=1)
+        frames = Frames(*(pair.flip(0).float()[None] for pair in (offset, size, scale)))
+        model, padding = self.model, Padding(x.shape[2:], used)
+        is_two_stage = isinstance(model, TwoStageDetector)
+        head = model.rpn_head if is_two_stage else model.bbox_head
+        with fixed_shapes(), padding.hidden_from(model, head):
+            if is_two_stage:
+                kept, masks = _two_stages(model, x, frames, padding)
             else:
-                kept, masks = _one_stage(self.model, x, frames), []
+                kept, masks = _one_stage(model, x, frames, used[1]), []
         found = kept.scores > 0
         return (
             kept.boxes.where(found[:, None], 0),
@@ -63,17 +69,22 @@ class DetectionGraph(nn.Module):
             found.sum(),
         )
 
-    def _normalize(self, image: Tensor, region: Tensor) -> Tensor:
-        preprocessor, x = self.model.data_preprocessor, image.permute(2, 0, 1).float()
+    def _lay_out(self, image: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the model's input, the size that it would have, and the picture's offset in it."""
+        preprocessor, canvas = self.model.data_preprocessor, self.canvas
+        multiple = canvas.multiple if canvas else preprocessor.pad_size_divisor
+        used = (size + (canvas.margin if canvas else 0) + multiple - 1) // multiple * multiple
+        offset = used // 2 - size // 2 if canvas else torch.zeros_like(size)
+        rows, columns = (torch.arange(image.shape[axis]) - offset[axis] for axis in (0, 1))
+        inside = ((rows >= 0) & (rows < size[0]))[:, None] & (columns >= 0) & (columns < size[1])
+        x = image.permute(2, 0, 1).float()
+        if canvas:
+            x = x.index_select(1, rows.clamp(min=0)).index_select(2, columns.clamp(min=0)) * inside
         if preprocessor._channel_conversion:
             x = x[[2, 1, 0]]
         if preprocessor._enable_normalize:
             x = (x - preprocessor.mean) / preprocessor.std
-        if self.is_padded:
-            rows, columns = (torch.arange(side, dtype=region.dtype) for side in x.shape[1:])
-            end = region[:2] + region[2:]
-            x = x.where((rows[:, None] < end[1]) & (columns < end[0]), preprocessor.pad_value)
-        return x[None]
+        return (x if canvas else x.where(inside, preprocessor.pad_value))[None], used, offset
 
 
 def _parts_without_a_graph(model: Any) -> list[str]:
@@ -94,8 +105,7 @@ def _parts_without_a_graph(model: Any) -> list[str]:
     known = {model.data_preprocessor: type(model.data_preprocessor) is DetDataPreprocessor}
     if isinstance(model, SingleStageDetector):
         head = model.bbox_head
-        is_ours = isinstance(head, CandidateHead)
-        known[head] = isinstance(model, MatrixDetector) if is_ours else decodes_anchors(head)
+        known[head] = isinstance(head, CandidateHead) or decodes_anchors(head)
     elif isinstance(model, TwoStageDetector) and model.with_rpn:
         known[model.rpn_head] = type(model.rpn_head) in (RPNHead, XRPNHead)
         known[model.roi_head] = type(model.roi_head) in (StandardRoIHead, MatrixRoIHead)
@@ -106,15 +116,21 @@ def _parts_without_a_graph(model: Any) -> list[str]:
     return [type(part).__name__ for part, is_known in known.items() if not is_known]
 
 
-def _one_stage(model: Any, x: Tensor, frames: Frames) -> Candidates:
+def _one_stage(model: Any, x: Tensor, frames: Frames, width: Tensor) -> Candidates:
     head = model.bbox_head
-    if isinstance(head, CandidateHead):
-        return select(model.candidates(x), frames, head.decoding)
-    cfg = {"min_bbox_size": -1, **head.test_cfg}
-    return select(_anchor_candidates(head, model.extract_feat(x), cfg), frames, cfg)
+    if not isinstance(head, CandidateHead):
+        cfg = {"min_bbox_size": -1, **head.test_cfg}
+        return select(_anchor_candidates(head, model.extract_feat(x), cfg), frames, cfg)
+    if not getattr(model, "flips", False):
+        return select(head.candidates(model.extract_feat(x)), frames, head.decoding)
+    mirror = x.index_select(3, (width - 1 - torch.arange(x.shape[3])).clamp(min=0))
+    both = head.candidates(model.extract_feat(torch.cat([x, mirror])))
+    return select(both.unmirror(1, width), frames, head.decoding)
 
 
-def _two_stages(model: Any, x: Tensor, frames: Frames) -> tuple[Candidates, list[Tensor]]:
+def _two_stages(
+    model: Any, x: Tensor, frames: Frames, padding: Padding
+) -> tuple[Candidates, list[Tensor]]:
     maps, head, cfg = model.extract_feat(x), model.roi_head, model.test_cfg
     proposals = _anchor_candidates(model.rpn_head, maps, cfg.rpn)
     if type(model.rpn_head) is RPNHead:  # It suppresses within each level.
@@ -122,6 +138,7 @@ def _two_stages(model: Any, x: Tensor, frames: Frames) -> tuple[Candidates, list
         proposals = proposals._replace(labels=levels)
     proposals = select(proposals, frames._replace(scale=torch.ones(1, 2)), cfg.rpn)
 
+    maps = [padding.replicated(m) for m in maps]
     logits, deltas = head.bbox_head(_pool(head.bbox_roi_extractor, maps, proposals.boxes))
     scores = logits.softmax(-1)[:, :-1]
     count, classes = scores.shape

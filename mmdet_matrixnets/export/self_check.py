@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from mmdet.structures import DetDataSample
 from onnxruntime import InferenceSession
 
-from .graph import mask_of_class
+from ..datasets.transforms import CenterOnCanvas
+from .graph import DetectionGraph, mask_of_class
 
 # Two detections of one class are the same within these.
 _BOX_TOLERANCE, _SCORE_TOLERANCE = 0.5, 2e-3
@@ -47,11 +47,11 @@ class Agreement:
         )
 
 
-def compare(model: Any, session: InferenceSession, feeds: Iterable[dict]) -> Agreement:
+def compare(graph: DetectionGraph, session: InferenceSession, feeds: Iterable[dict]) -> Agreement:
     """Run both on each of a graph's inputs."""
     result = Agreement()
     for feed in feeds:
-        expected = _predict(model, **feed)
+        expected = _predict(graph, **feed)
         boxes, scores, labels, *masks, count = map(torch.tensor, session.run(None, feed))
         box_gaps = (expected.bboxes[:, None] - boxes).abs().amax(-1)
         score_gaps = (expected.scores[:, None] - scores).abs()
@@ -70,22 +70,23 @@ def compare(model: Any, session: InferenceSession, feeds: Iterable[dict]) -> Agr
 
 
 @torch.no_grad()
-def _predict(model: Any, image: np.ndarray, region: np.ndarray, scale: np.ndarray) -> Any:
-    """Predict from an input of the graph's size; masks are left as probabilities in their boxes."""
-    left, top, width, height = region.astype(int).tolist()
-    picture = image if left or top else image[:height, :width]
-    preprocessor = model.data_preprocessor
-    x = preprocessor({"inputs": [torch.from_numpy(picture).permute(2, 0, 1)]})["inputs"]
-    missing = (0, image.shape[1] - x.shape[3], 0, image.shape[0] - x.shape[2])
-    meta = {"img_shape": (height, width), "img_offset": (top, left), "scale_factor": scale.tolist()}
-    original = round(height / scale[1]), round(width / scale[0])
-    sample = DetDataSample(metainfo=meta | {"ori_shape": original})
+def _predict(
+    graph: DetectionGraph, image: np.ndarray, size: np.ndarray, original: np.ndarray
+) -> Any:
+    """Predict from the scaled picture alone; masks are left as probabilities in their boxes."""
+    model, canvas = graph.model, graph.canvas
+    data = {"img": image[: size[0], : size[1]], "img_shape": tuple(size.tolist())}
+    if canvas:
+        data = CenterOnCanvas(size.max(), canvas.multiple, canvas.margin)(data)
+    x = torch.from_numpy(data.pop("img")).permute(2, 0, 1)
+    scaling = {"scale_factor": (size / original)[::-1].tolist(), "ori_shape": original.tolist()}
+    batch = {"inputs": [x], "data_samples": [DetDataSample(metainfo=data | scaling)]}
     logits: list[torch.Tensor] = []
     with ExitStack() as stack:
         if model.with_mask:
             head = model.roi_head.mask_head
             stack.enter_context(head.register_forward_hook(lambda *args: logits.append(args[-1])))
-        (result,) = model.predict(F.pad(x, missing, value=preprocessor.pad_value), [sample])
+        (result,) = model.test_step(batch)
     found = result.pred_instances
     if logits:
         found.masks = mask_of_class(head, logits[0], found.labels)

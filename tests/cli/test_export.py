@@ -66,7 +66,7 @@ def test_the_file_is_standard_and_names_no_path(exported):
 
 
 def test_an_input_with_nothing_in_it(exported):
-    nothing = {"region": np.zeros(4, np.float32), "scale": np.ones(2, np.float32)}
+    nothing = dict.fromkeys(["size", "original"], np.array([0, 0]))
     boxes, scores, labels, count = InferenceSession(exported).run(
         None, {"image": np.zeros((64, 64, 3), np.uint8), **nothing}
     )

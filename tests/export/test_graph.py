@@ -9,7 +9,7 @@ from support import FAMILIES, build_model, tiny
 from mmdet_matrixnets.apis import Detector
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.errors import InputError
-from mmdet_matrixnets.export import export_onnx, exporter
+from mmdet_matrixnets.export import export_onnx
 from mmdet_matrixnets.export.graph import DetectionGraph
 from mmdet_matrixnets.export.preprocessing import Preprocessing
 
@@ -65,11 +65,11 @@ def assert_finds(expected, boxes, scores, labels, *masks_and_count):
 
 
 @pytest.mark.parametrize("name", [*FAMILIES, AUTHORS, STOCK_RETINANET, STOCK_MASK_RCNN])
-def test_fixed_shapes_change_no_detection(name, tmp_path):
+def test_fixed_shapes_and_padding_change_no_detection(name, tmp_path):
     detector = detector_of(name, tmp_path)
-    multiple = detector.model.data_preprocessor.pad_size_divisor
-    prepare = Preprocessing.of(detector.pipeline.transforms, (75, 105), multiple)
-    graph = DetectionGraph(detector.model, is_padded=not prepare.centered)
+    steps = detector.pipeline.transforms
+    prepare = Preprocessing.of(steps, (201, 140), detector.model.data_preprocessor.pad_size_divisor)
+    graph = DetectionGraph(detector.model, steps[0] if name == AUTHORS else None)
     with torch.no_grad():
         outputs = graph(*map(torch.from_numpy, prepare(PICTURE).values()))
     assert_finds(detector(PICTURE), *outputs)
@@ -79,8 +79,8 @@ def test_fixed_shapes_change_no_detection(name, tmp_path):
 def test_onnx_runtime_finds_the_same(name, tmp_path):
     shallow = {} if "mask" in name else {"model.bbox_head.stacked_convs": 1}
     detector = detector_of(name, tmp_path, FEW_LAYERS | shallow)
-    size, agreement = export_onnx(detector, tmp_path / "model.onnx", (75, 105))
-    assert size == (80, 112)
+    size, agreement = export_onnx(detector, tmp_path / "model.onnx", (115, 130))
+    assert size == (120, 136)
     assert agreement.matched > 3
     feed = Preprocessing.of(detector.pipeline.transforms, size, 1)(PICTURE)
     outputs = InferenceSession(tmp_path / "model.onnx").run(None, feed)
@@ -94,8 +94,10 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     """The model finds nothing above its threshold, so the check has to look below that."""
     options = {"model.layout.layers": [(1, 1)], "model.test_cfg.score_thr": 1}
     detector = detector_of(FAMILIES[2], tmp_path, options | {"model.bbox_head.stacked_convs": 1})
-    normalize = DetectionGraph._normalize
-    monkeypatch.setattr(exporter.DetectionGraph, "_normalize", lambda *args: -normalize(*args))
+    lay_out = DetectionGraph._lay_out
+    monkeypatch.setattr(
+        DetectionGraph, "_lay_out", lambda self, x, size: lay_out(self, x // 2, size)
+    )
     (tmp_path / "model.onnx").write_text("earlier")
     with pytest.raises(InputError, match="disagrees"):
         export_onnx(detector, tmp_path / "model.onnx", (64, 64))
@@ -105,4 +107,4 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
 def test_a_model_with_another_decoder_is_refused_by_name():
     options = {"model.backbone.init_cfg": None}
     with pytest.raises(InputError, match="cannot export GFLHead"):
-        DetectionGraph(build_model("mmdet::gfl/gfl_r50_fpn_1x_coco.py", options), is_padded=True)
+        DetectionGraph(build_model("mmdet::gfl/gfl_r50_fpn_1x_coco.py", options))

@@ -12,7 +12,6 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ...matrix import MatrixLayout
-from ..task_modules.candidates import Candidates
 
 
 class _OnMatrix(BaseDetector):
@@ -55,25 +54,22 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
         parts: The arguments of ``SingleStageDetector``.
     """
 
+    @property
+    def flips(self) -> bool:
+        cfg = self.test_cfg or {}
+        return bool(cfg.get("flip")) and cfg.get("nms", {}) is not None
+
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
     ) -> SampleList:
-        if not self._flips():
+        if not self.flips:
             return super().predict(batch_inputs, batch_data_samples, rescale)
-        metas = [sample.metainfo for sample in batch_data_samples]
-        results = self.bbox_head.finish(self.candidates(batch_inputs), metas, rescale)
-        return self.add_pred_to_datasample(batch_data_samples, results)
-
-    def candidates(self, batch_inputs: Tensor) -> Candidates:
-        """Decode a batch into boxes, before suppression."""
-        if not self._flips():
-            return self.bbox_head.candidates(self.extract_feat(batch_inputs))
         maps = self.extract_feat(torch.cat([batch_inputs, batch_inputs.flip(-1)]))
-        return self.bbox_head.candidates(maps).unmirror(len(batch_inputs), batch_inputs.shape[-1])
-
-    def _flips(self) -> bool:
-        cfg = self.test_cfg or {}
-        return bool(cfg.get("flip")) and cfg.get("nms", {}) is not None
+        candidates = self.bbox_head.candidates(maps)
+        candidates = candidates.unmirror(len(batch_inputs), batch_inputs.shape[-1])
+        metas = [sample.metainfo for sample in batch_data_samples]
+        results = self.bbox_head.finish(candidates, metas, rescale)
+        return self.add_pred_to_datasample(batch_data_samples, results)
 
 
 @MODELS.register_module()

@@ -145,7 +145,9 @@ class Windows:
     def _convolve(self, conv: nn.Conv2d, rows: Tensor, count: int) -> Tensor:
         weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
         patches = F.pad(rows, (0, 0, 1, 0)).index_select(0, self.taps[:count].flatten())
-        return matmul(patches.view(count, weight.shape[1]), weight.T).add_(conv.bias)
+        return matmul(patches.view(count, weight.shape[1]), weight.T).add_(
+            conv.get_parameter("bias")
+        )
 
 
 def recomputed(function: Callable) -> Callable:

@@ -57,7 +57,7 @@ class Candidates(NamedTuple):
         groups, by_group = groups[order].sort(stable=True)
         return self.take(order[by_group][_rank_in_group(groups) < limit])
 
-    def unmirror(self, batch_size: int, width: int) -> "Candidates":
+    def unmirror(self, batch_size: int, width: int | Tensor) -> "Candidates":
         """Hand the boxes of images ``batch_size`` and up to the images that they mirror."""
         mirrored = self.image[:, None] >= batch_size
         boxes = bbox_flip(self.boxes, (0, width)).where(mirrored, self.boxes)

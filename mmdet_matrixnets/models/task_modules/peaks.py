@@ -55,10 +55,13 @@ def find_peaks(
             value, index = F.pad(value, missing, value=-torch.inf), F.pad(index, missing)
         values.append(value)
         places.append((start + cells.gather(1, index // channels)) * channels + index % channels)
-    score, place = torch.cat(values, 1).sigmoid(), torch.cat(places, 1)
+    logit, place = torch.cat(values, 1), torch.cat(places, 1)
+    score = logit.sigmoid()
     if shapes_are_fixed():
         image = torch.arange(len(score), device=score.device).repeat_interleave(score.shape[1])
-        score, place = score.where(score > score_thr, -torch.inf).flatten(), place.flatten()
+        # A runtime's approximate sigmoid need not reach 0.
+        is_peak = (score > score_thr) & (logit > -100)
+        score, place = score.where(is_peak, -torch.inf).flatten(), place.flatten()
     else:
         image, column = (score > score_thr).nonzero(as_tuple=True)
         score, place = score[image, column], place[image, column]
