@@ -20,7 +20,7 @@ from benchmarks.comparison.training import train
 from benchmarks.timing import compare, hardware
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.engine.allocator import reuse_freed_memory
-from mmdet_matrixnets.engine.amp import cpu_has_bf16
+from mmdet_matrixnets.engine.amp import has_fast_amp
 from mmdet_matrixnets.engine.checkpoint import read_checkpoint
 from mmdet_matrixnets.errors import InputError
 from mmdet_matrixnets.evaluation.coco_scores import RATIO_BINS
@@ -169,7 +169,7 @@ def main() -> None:
         entries = [Entry(name, args, device) for name in args.configs]
     except InputError as error:
         raise SystemExit(f"error: {error}") from None
-    rows = measure(entries, device, args.amp and (device.type == "cuda" or cpu_has_bf16()))
+    rows = measure(entries, device, args.amp and has_fast_amp(device))
     text = f"Measured on {hardware(device)}.\n\n{table(rows)}"
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "results.json").write_text(json.dumps(rows, indent=2))

@@ -33,7 +33,7 @@ class Exported:
         self.session = InferenceSession(path, options, providers=["CPUExecutionProvider"])
         texts = self.session.get_modelmeta().custom_metadata_map
         self.meta = {key: json.loads(text) for key, text in texts.items()}
-        self.prepare = Preprocessing(**self.meta["preprocessing"])
+        self.prepare = Preprocessing.from_metadata(self.meta["preprocessing"])
 
     def __call__(self, image: np.ndarray) -> Detections:
         *outputs, count = self.session.run(None, self.prepare(image))
@@ -79,7 +79,13 @@ def row(checkpoint: Path, truth: COCO, folder: Path, size: list[int] | None) -> 
         {"torch": lambda: [*map(detector, some)], "onnx": lambda: [*map(exported, some)]}, seconds=3
     )
     cells = versus(*(total / len(some) for total in times.values()))
-    return [str(checkpoint), "{} x {}".format(*report.size), *scores, *cells, f"{seconds:.0f} s"]
+    return [
+        str(checkpoint),
+        "{} x {}".format(*report.preprocessing.input_size),
+        *scores,
+        *cells,
+        f"{seconds:.0f} s",
+    ]
 
 
 def main() -> None:

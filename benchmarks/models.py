@@ -18,7 +18,7 @@ from benchmarks.comparison.workloads import (
 from benchmarks.timing import compare, milliseconds, print_table, speedup, start
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.engine.allocator import reuse_freed_memory
-from mmdet_matrixnets.engine.amp import cpu_has_bf16
+from mmdet_matrixnets.engine.amp import has_fast_amp
 
 # Ours: a stock peer, or None for the same network computed densely; and the input's size.
 PAIRS = {
@@ -103,7 +103,7 @@ def training_rows(device: torch.device, has_amp: bool) -> Iterator[list[str]]:
 def main() -> None:
     device = start(__doc__)
     reuse_freed_memory()
-    has_amp = device.type == "cuda" or cpu_has_bf16()
+    has_amp = has_fast_amp(device)
     header = ["Ours", "Candidates / detections", *TIMES, "Ours, worst case"]
     print_table("Inference", header, inference_rows(device, has_amp))
     header = ["Ours", "Dense", *TIMES[2:], "Peak memory, dense / ours"]

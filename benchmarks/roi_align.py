@@ -9,11 +9,12 @@ from torch import Tensor
 from torchvision.ops import roi_align
 
 from benchmarks import timing
+from mmdet_matrixnets.matrix import MatrixLayout
 from mmdet_matrixnets.ops import matrix_roi_align
 
 IMAGE = (800, 1216)
 ONE_LAYER = [(16, 16)]
-NINETEEN_LAYERS = [(4 << r, 4 << c) for c in range(5) for r in range(5) if abs(r - c) <= 2]
+NINETEEN_LAYERS = list(MatrixLayout(19, base_stride=4).strides)
 
 
 class Case(NamedTuple):

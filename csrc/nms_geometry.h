@@ -7,7 +7,7 @@
 
 namespace matrixnets {
 
-// In the order of METHODS in mmdet_matrixnets/ops/nms.py.
+// In the order of METHODS in mmdet_matrixnets/ops/nms_loop.py.
 enum class Method { kNaive, kLinear, kGaussian, kHard };
 
 // The score of a box that has won, has been removed, or never took part.

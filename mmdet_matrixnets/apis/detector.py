@@ -17,7 +17,7 @@ from .. import register  # noqa: F401
 from ..config import innermost, load_config, set_num_classes
 from ..datasets.images import check_size, read_image
 from ..engine.allocator import reuse_freed_memory
-from ..engine.amp import cpu_has_bf16
+from ..engine.amp import has_fast_amp
 from ..engine.checkpoint import read_checkpoint, trained_classes, weights_only
 from ..engine.embedded_config import read_embedded_config
 from ..engine.fit_check import check_fits
@@ -79,7 +79,7 @@ class Detector:
         prepare_for_inference(model)
         self.model = model.to(self.device)
         self._dtype = "float32" if pipeline[0].get("to_float32") else "uint8"
-        self._amp = amp and (self.device.type != "cpu" or cpu_has_bf16())
+        self._amp = amp and has_fast_amp(self.device)
         if self.device.type == "cpu":
             reuse_freed_memory()
 

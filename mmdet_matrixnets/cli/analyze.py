@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(
             "analyze fits the one-stage models of this package, whose layers take boxes by size"
         )
+    init_default_scope("mmdet")
     folder = Folder(args.data)
     split = folder.find("train") or folder.require("val")
     check_objects(split)
@@ -82,7 +83,6 @@ def run(args: argparse.Namespace) -> None:
 
 def _operations(cfg: Config) -> np.ndarray:
     """Count the arithmetic of the head, and of the whole model, on an input of 512 x 512."""
-    init_default_scope("mmdet")
     model = MODELS.build(cfg.model).eval().to("meta")
     with FlopCounterMode(display=False) as counter:
         maps = model.extract_feat(torch.empty(1, 3, 512, 512, device="meta"))

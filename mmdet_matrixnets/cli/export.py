@@ -36,8 +36,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"the output's name must end in .onnx, unlike {args.output}")
     detector = Detector(args.checkpoint, args.config, "cpu")
     print("Converting the model; this can take a minute or two.", flush=True)
-    (height, width), agreement = export_onnx(detector, args.output, args.size, args.check)
+    prepare, agreement = export_onnx(detector, args.output, args.size, args.check)
+    (height, width), longest = prepare.input_size, prepare.scaling.max_sides[0]
     print(f"Wrote {args.output}, for inputs {height} high and {width} wide.")
+    if args.size and max(args.size) > 1.2 * longest:
+        print(f"Pictures are still scaled to at most {longest} pixels, as the model was tested.")
     if not (args.size or detector.input_size):
         print("The checkpoint does not say how large its images were. Pass their --size to fit it.")
     print(f"ONNX Runtime against PyTorch: {agreement}.")

@@ -9,11 +9,13 @@ import torch
 from matplotlib import colors, patches, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from mmcv.transforms import Compose
 
 from ..errors import InputError
 from ..files import replacing
 from ..matrix import MatrixLayout
 from .coco_file import CocoFile
+from .scaling import Scaling
 
 # In cells. Smaller boxes have too few cells, and the papers found no gain from larger ones.
 _LEAST_CELLS, _MOST_CELLS = 1.5, 3.0
@@ -21,21 +23,13 @@ _LEAST_CELLS, _MOST_CELLS = 1.5, 3.0
 
 def box_sizes(coco: CocoFile, pipeline: Sequence[dict]) -> np.ndarray:
     """Return the (N, 2) heights and widths of the boxes, but crowds, after a test pipeline."""
-    scales = {i["id"]: _scale(pipeline, *sorted((i["width"], i["height"]))) for i in coco.images}
+    scaling = next(filter(None, map(Scaling.of, Compose(pipeline).transforms)), None)
+    if scaling is None:
+        raise InputError("the config's test pipeline must resize with keep_ratio=True")
+    scales = {i["id"]: scaling.factor(i["height"], i["width"]) for i in coco.images}
     objects = [entry for entry in coco.annotations if not entry["iscrowd"]]
     sizes = np.array([entry["bbox"][:1:-1] for entry in objects]).reshape(-1, 2)
     return sizes * np.array([scales[entry["image_id"]] for entry in objects])[:, None]
-
-
-def _scale(pipeline: Sequence[dict], short: int, long: int) -> float:
-    for step in pipeline:
-        if step["type"] == "ShrinkToFit":
-            return min(step["long_side"] / long, 1)
-        if step["type"] == "CenterOnCanvas":
-            return step["long_side"] / long
-        if step["type"] == "Resize" and step.get("keep_ratio"):
-            return min(max(step["scale"]) / long, min(step["scale"]) / short)
-    raise InputError("the config's test pipeline must resize with keep_ratio=True")
 
 
 def count_by_layer(layout: MatrixLayout, sizes: np.ndarray) -> dict[tuple[int, int], int]:

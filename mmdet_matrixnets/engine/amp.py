@@ -19,6 +19,10 @@ def cpu_has_bf16() -> bool:
     return native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
+def has_fast_amp(device: torch.device | str) -> bool:
+    return torch.device(device).type != "cpu" or cpu_has_bf16()
+
+
 @OPTIM_WRAPPERS.register_module()
 class CpuAmpOptimWrapper(OptimWrapper):
     """Run the forward pass under bfloat16 autocast, which has fp32's range and needs no scaling."""

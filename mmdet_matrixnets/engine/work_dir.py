@@ -8,7 +8,13 @@ from typing import Any
 
 from mmdet.registry import HOOKS
 from mmengine.config import Config
-from mmengine.dist import barrier, broadcast_object_list, is_main_process, master_only
+from mmengine.dist import (
+    all_gather_object,
+    barrier,
+    broadcast_object_list,
+    is_main_process,
+    master_only,
+)
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
@@ -71,17 +77,19 @@ class WorkDirHook(Hook):
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         sizes = [sample.get("batch_input_shape", (0, 0)) for sample in outputs]
-        self._input_size = [max(sides) for sides in zip(self._input_size, *sizes, strict=True)]
+        self._input_size = _largest([self._input_size, *sizes])
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         if all(self._input_size):
             checkpoint["meta"]["input_size"] = self._input_size
         write_text(Path(runner.work_dir, "history.json"), json.dumps(self.history))
 
-    @master_only
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
-        if not metrics or self.key not in metrics or not hasattr(self, "folder"):
-            return
+        self._input_size = _largest(all_gather_object(self._input_size))
+        if is_main_process() and metrics and self.key in metrics and hasattr(self, "folder"):
+            self._record(runner, metrics)
+
+    def _record(self, runner: Runner, metrics: dict[str, float]) -> None:
         figures = {key: float(value) for key, value in metrics.items() if "/" in key}
         path = self.folder / "metrics.json"
         if (
@@ -178,6 +186,10 @@ class WorkDirHook(Hook):
 
     def _write_metrics(self, figures: dict[str, float]) -> None:
         write_text(self.folder / "metrics.json", json.dumps(figures, indent=2) + "\n")
+
+
+def _largest(sizes: list) -> list[int]:
+    return [max(sides) for sides in zip(*sizes, strict=True)]
 
 
 def _validation_is_due(runner: Runner) -> bool:

@@ -24,11 +24,13 @@ from .onnx_ops import trace
 from .preprocessing import Preprocessing
 from .self_check import Agreement, compare
 
+_FEW_DETECTIONS = 5
+
 
 class Report(NamedTuple):
-    """The graph's (height, width), and how it compared with PyTorch."""
+    """What the graph takes, and how it compared with PyTorch."""
 
-    size: tuple[int, ...]
+    preprocessing: Preprocessing
     agreement: Agreement
 
 
@@ -56,13 +58,13 @@ def export_onnx(
         "classes": detector.classes,
         "category_ids": detector.category_ids,
         "channels": "BGR",
-        "preprocessing": prepare._asdict(),
+        "preprocessing": prepare.to_metadata(),
     }
     with replacing(Path(path)) as partial:
         partial.write_bytes(_convert(graph, feeds[0], metadata))
         agreement = compare(graph, _session(partial.read_bytes()), feeds)
-        if not agreement.detections:
-            # Two empty results say nothing about the weights, so compare what scores less.
+        if agreement.detections < _FEW_DETECTIONS:
+            # So few say little about the graph, so compare those that score less too.
             for cfg in nested_dicts([getattr(part, "test_cfg", None) for part in model.modules()]):
                 if "score_thr" in cfg:
                     cfg["score_thr"] = 0
@@ -72,7 +74,7 @@ def export_onnx(
                 f"{path} was not written, as ONNX Runtime disagrees with PyTorch: {agreement}. "
                 "One cause is a part that sees the padding around a picture, as attention does."
             )
-    return Report(tuple(prepare.input_size), agreement)
+    return Report(prepare, agreement)
 
 
 def _scenes(prepare: Preprocessing) -> list[dict[str, np.ndarray]]:

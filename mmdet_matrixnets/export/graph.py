@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmdet.models import (
-    AnchorHead,
     DetDataPreprocessor,
+    RetinaHead,
     RPNHead,
     SingleRoIExtractor,
     SingleStageDetector,
@@ -51,6 +51,8 @@ class DetectionGraph(nn.Module):
     def forward(self, image: Tensor, size: Tensor, original: Tensor) -> tuple[Tensor, ...]:
         x, used, offset = self._lay_out(image, size)
         scale = size / original.clamp(min=1)
+        if self.canvas:  # It reports the longer side's factor for both.
+            scale = (size.float().amax() / original.float().amax().clamp(min=1)).expand(2)
         frames = Frames(*(pair.flip(0).float()[None] for pair in (offset, size, scale)))
         model, padding = self.model, Padding(x.shape[2:], used)
         is_two_stage = isinstance(model, TwoStageDetector)
@@ -90,7 +92,7 @@ class DetectionGraph(nn.Module):
 def _parts_without_a_graph(model: Any) -> list[str]:
     def decodes_anchors(head: Any) -> bool:
         return (
-            isinstance(head, AnchorHead)
+            isinstance(head, RetinaHead)
             and head.use_sigmoid_cls
             and type(head.bbox_coder) is DeltaXYWHBBoxCoder
             and type(head).predict_by_feat is BaseDenseHead.predict_by_feat

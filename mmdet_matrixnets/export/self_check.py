@@ -37,9 +37,11 @@ class Agreement:
 
     @property
     def is_close(self) -> bool:
-        return self.matched >= 0.9 * self.detections - 1 and (self.mask or 0) < _MASK_TOLERANCE
+        return self.matched >= 0.85 * self.detections and (self.mask or 0) < _MASK_TOLERANCE
 
     def __str__(self) -> str:
+        if not self.detections:
+            return "neither finds anything, so nothing was compared; --check takes your own images"
         masks = "" if self.mask is None else f", masks by {self.mask:.1e}"
         return (
             f"{self.matched} of {self.detections} detections are the same. Their boxes differ by "
@@ -79,7 +81,8 @@ def _predict(
     if canvas:
         data = CenterOnCanvas(size.max(), canvas.multiple, canvas.margin)(data)
     x = torch.from_numpy(data.pop("img")).permute(2, 0, 1)
-    scaling = {"scale_factor": (size / original)[::-1].tolist(), "ori_shape": original.tolist()}
+    scale = [size.max() / original.max()] * 2 if canvas else (size / original)[::-1].tolist()
+    scaling = {"scale_factor": scale, "ori_shape": original.tolist()}
     batch = {"inputs": [x], "data_samples": [DetDataSample(metainfo=data | scaling)]}
     logits: list[torch.Tensor] = []
     with ExitStack() as stack:

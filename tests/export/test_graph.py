@@ -15,7 +15,7 @@ from mmdet_matrixnets.export.preprocessing import Preprocessing
 
 STOCK_RETINANET, STOCK_MASK_RCNN = "retinanet_r50_fpn_9anchors", "mask_rcnn_r50_fpn"
 AUTHORS = "xcornernet_r50_x19_authors"
-PICTURE = np.random.default_rng(0).integers(0, 256, (150, 210, 3), np.uint8)
+PICTURE = np.random.default_rng(0).integers(0, 256, (151, 230, 3), np.uint8)
 # Tracing takes time for each convolution, however small.
 FEW_LAYERS = {"model.layout.layers": [(1, 1), (1, 2), (2, 1)]}
 
@@ -33,6 +33,8 @@ def options_for(name):
     }
     poolers = [f"model.roi_head.{part}_roi_extractor.out_channels" for part in ("bbox", "mask")]
     # With fewer channels, ReLUs that are all off give equal scores, which each sorts its own way.
+    if name == STOCK_RETINANET:
+        options |= {"model.test_cfg.nms.class_agnostic": True, "model.test_cfg.nms.split_thr": 9999}
     wide = {"model.rpn_head.feat_channels": 64}
     return options | (dict.fromkeys(poolers, 8) | wide if "mask" in name else {})
 
@@ -79,11 +81,10 @@ def test_fixed_shapes_and_padding_change_no_detection(name, tmp_path):
 def test_onnx_runtime_finds_the_same(name, tmp_path):
     shallow = {} if "mask" in name else {"model.bbox_head.stacked_convs": 1}
     detector = detector_of(name, tmp_path, FEW_LAYERS | shallow)
-    size, agreement = export_onnx(detector, tmp_path / "model.onnx", (115, 130))
-    assert size == (120, 136)
+    prepare, agreement = export_onnx(detector, tmp_path / "model.onnx", (115, 130))
+    assert prepare.input_size == [120, 136]
     assert agreement.matched > 3
-    feed = Preprocessing.of(detector.pipeline.transforms, size, 1)(PICTURE)
-    outputs = InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    outputs = InferenceSession(tmp_path / "model.onnx").run(None, prepare(PICTURE))
     assert_finds(detector(PICTURE), *outputs)
     if "mask" in name:
         assert outputs[3].shape == (100, 28, 28)
@@ -104,7 +105,9 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     assert (tmp_path / "model.onnx").read_text() == "earlier"
 
 
-def test_a_model_with_another_decoder_is_refused_by_name():
-    options = {"model.backbone.init_cfg": None}
-    with pytest.raises(InputError, match="cannot export GFLHead"):
-        DetectionGraph(build_model("mmdet::gfl/gfl_r50_fpn_1x_coco.py", options))
+@pytest.mark.parametrize("name", ["gfl", "atss"])
+def test_a_model_with_another_decoder_is_refused_by_name(name):
+    config = f"mmdet::{name}/{name}_r50_fpn_1x_coco.py"
+    options = {"model.backbone.init_cfg": None, "model.backbone.base_channels": 4}
+    with pytest.raises(InputError, match=f"cannot export {name.upper()}Head"):
+        DetectionGraph(build_model(config, options))

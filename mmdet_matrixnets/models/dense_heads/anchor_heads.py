@@ -8,10 +8,9 @@ import torch
 from mmdet.models.dense_heads import AnchorHead, RetinaHead, RPNHead
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
-from mmdet.utils import ConfigType, InstanceList, OptConfigType
+from mmdet.utils import InstanceList, OptConfigType
 from torch import Tensor
 
-from ...matrix import MatrixLayout
 from ..layers import CellGrid, flatten_cells, read_maps
 from ..task_modules.candidates import Candidates, to_detections
 from ..task_modules.peaks import find_peaks
@@ -64,15 +63,11 @@ class XRetinaHead(TwoTowerHead, RetinaHead):
 class XRPNHead(RPNHead):
     """``RPNHead`` that suppresses duplicates across layers, not only within each.
 
-    Several layers of a matrix see each object, and their copies would fill the proposals.
-
-    Args:
-        layout: The layers that the neck outputs. The detector passes its own.
-        kwargs: The arguments of ``RPNHead``, with a ``MatrixAnchorGenerator``.
+    Several layers of a matrix see each object, and their copies would fill the proposals. The
+    arguments are those of ``RPNHead``, with a ``MatrixAnchorGenerator``.
     """
 
-    def __init__(self, layout: MatrixLayout | ConfigType, **kwargs: Any) -> None:
-        self.layout = MatrixLayout.build(layout)
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not self.use_sigmoid_cls:
             raise ValueError("XRPNHead needs a sigmoid loss_cls")

@@ -9,7 +9,7 @@ from mmdet.utils import OptConfigType
 from torch import Tensor
 
 from ..task_modules.candidates import Candidates
-from ..task_modules.corner_matching import centers_agree, possible_pairs
+from ..task_modules.corner_matching import Corners, centers_agree, possible_pairs, shortlist
 from ..task_modules.keypoint_targets import Assignments
 from ..task_modules.peaks import Peaks, find_peaks
 from .candidate_head import Maps, Regressor
@@ -87,16 +87,17 @@ class XCornerHead(KeypointHead):
         first, second, possible = possible_pairs(
             tl, br, outputs.batch_size, grid, self.layout, cfg["score_thr"]
         )
-        tl_point, tl_half = self._regress(tl, first, outputs.regressors[0])
-        br_point, br_half = self._regress(br, second, outputs.regressors[1])
-        tolerances = cfg["size_tolerance"], cfg["center_tolerance"]
-        agree = centers_agree(br_point - tl_point, tl_half, br_half, *tolerances)
-        tl, br = tl.take(first), br.take(second)
-        boxes = torch.cat([tl_point, br_point], 1) * grid.scales[tl.layer].repeat(1, 2)
+        start = self._regress(tl, first, outputs.regressors[0])
+        end = self._regress(br, second, outputs.regressors[1])
+        agree = centers_agree(start, end, cfg["size_tolerance"], cfg["center_tolerance"])
+        scores = ((tl.score[first] + br.score[second]) / 2).where(possible & agree, -torch.inf)
+        scores, a, b = shortlist(scores, cfg["pairs_per_layer"])
+        tl, br = tl.take(first.flatten()[a]), br.take(second.flatten()[b])
+        cells = torch.cat([start.point.reshape(-1, 2)[a], end.point.reshape(-1, 2)[b]], 1)
+        boxes = cells * grid.scales[tl.layer].repeat(1, 2)
         # The tolerance keeps rounding from losing a box that lies on the edge of a range.
         takers = self.layout.assign((boxes[:, 2:] - boxes[:, :2]).flip(-1), tolerance=1e-3)
-        is_box = possible & agree & takers.gather(1, tl.layer[:, None])[:, 0]
-        scores = ((tl.score + br.score) / 2).where(is_box, -torch.inf)
+        scores = scores.where(takers.gather(1, tl.layer[:, None])[:, 0], -torch.inf)
         pairs = Candidates(
             tl.image, boxes, scores, tl.channel, torch.stack([tl.score, br.score], 1)
         )
@@ -105,7 +106,6 @@ class XCornerHead(KeypointHead):
         pairs = pairs.best(pairs.image, images, cfg["max_candidates"])
         return pairs.where(pairs.scores > 0)
 
-    def _regress(self, peaks: Peaks, index: Tensor, regressor: Regressor) -> tuple[Tensor, Tensor]:
-        """Return the corners of ``peaks[index]`` and their distances to the centre, in cells."""
+    def _regress(self, peaks: Peaks, index: Tensor, regressor: Regressor) -> Corners:
         offset, center = regressor(peaks.cell[index])
-        return peaks.point[index] + offset, center.relu() * self.center_scale
+        return Corners(peaks.point[index] + offset, center.relu() * self.center_scale)

@@ -16,6 +16,7 @@ _MMDET_NMS_TYPES: dict[str, dict[str, Any]] = {
     "nms": {"method": "hard", "min_score": 0},
     "soft_nms": {"method": "linear"},
 }
+_MMDET_NMS_KEYS = ("type", "class_agnostic", "split_thr")
 
 
 class Candidates(NamedTuple):
@@ -123,14 +124,15 @@ def _suppress(
     # The op takes one padded row per image; a negative label marks the padding.
     slots = _rows_by_image(candidates.image, batch_size)
     padded = candidates.take(slots)
+    options = {**(_MMDET_NMS_TYPES[nms["type"]] if "type" in nms else {}), **nms}
+    labels = torch.zeros_like(slots) if nms.get("class_agnostic") else padded.labels
     dets, keep, _ = batched_soft_nms(
         padded.boxes,
         padded.scores,
-        padded.labels.where(slots >= 0, -1),
+        labels.where(slots >= 0, -1),
         max_num=limit,
         merge_weights=padded.corner_scores if "merge_exponent" in nms else None,
-        **(_MMDET_NMS_TYPES[nms["type"]] if "type" in nms else {})
-        | {key: value for key, value in nms.items() if key != "type"},
+        **{key: value for key, value in options.items() if key not in _MMDET_NMS_KEYS},
     )
     dets, source = dets.flatten(0, 1), slots.gather(1, keep.clamp(min=0)).flatten()
     kept = candidates.take(source)._replace(boxes=dets[:, :4], scores=dets[:, 4])

@@ -1,5 +1,8 @@
 """Which top-left and bottom-right corners make a box."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -9,6 +12,13 @@ from .peaks import Peaks
 
 # An offset moves a corner by at most a cell, so the size of a pair changes by at most two.
 _OFFSET_SLACK = 2
+
+
+class Corners(NamedTuple):
+    """(..., 2) where corners are, and the distance to the centre that each predicts, in cells."""
+
+    point: Tensor
+    half: Tensor
 
 
 def possible_pairs(
@@ -25,21 +35,22 @@ def possible_pairs(
     that their layer can take. No other corner needs regressing.
 
     Returns:
-        Indices of the two corners, and which of those pairs are possible: all of them, unless
-        shapes are fixed.
+        Indices of the two corners, and which of those pairs are possible: all (N,) of them. With
+        fixed shapes, they are (G, K, 1), (G, 1, K) and (G, K, K), for each image's layers.
     """
     groups = batch_size * len(layout)
     keys = [p.channel * groups + p.image * len(layout) + p.layer for p in (top_left, bottom_right)]
     if shapes_are_fixed():
-        rows = torch.arange(len(keys[0]), device=keys[0].device).view(groups, -1, 1)
-        first, second = (index.flatten() for index in torch.broadcast_tensors(rows, rows.mT))
+        first = torch.arange(len(keys[0]), device=keys[0].device).view(groups, -1, 1)
+        second = first.mT
     else:
         first, second = _join(*keys)
     bounds = layout.size_bounds.to(grid.scales).flip(-1) / grid.scales[:, None]
-    low, high = bounds[top_left.layer[first]].unbind(1)
-    span = bottom_right.point[second] - top_left.point[first]
-    possible = ((span + _OFFSET_SLACK >= low) & (span - _OFFSET_SLACK <= high)).all(-1)
-    possible &= top_left.score[first] + bottom_right.score[second] > 2 * score_thr
+    low, high = (top_left.point[:, None] + bounds[top_left.layer])[first].unbind(-2)
+    end = bottom_right.point.to(bounds)[second]
+    possible = top_left.score[first] + bottom_right.score[second] > 2 * score_thr
+    for least, most, place in _by_axis(low - _OFFSET_SLACK, high + _OFFSET_SLACK, end):
+        possible = possible & (place >= least) & (place <= most)
     if shapes_are_fixed():
         return first, second, possible & (keys[0][first] == keys[1][second])
     kept = possible.nonzero()[:, 0]
@@ -47,19 +58,41 @@ def possible_pairs(
 
 
 def centers_agree(
-    size: Tensor, half_a: Tensor, half_b: Tensor, size_tolerance: float, center_tolerance: float
+    top_left: Corners, bottom_right: Corners, size_tolerance: float, center_tolerance: float
 ) -> Tensor:
     """Say which pairs of corners point at one centre.
 
     Args:
-        size: (N, 2) the distance between the corners, in cells.
-        half_a: (N, 2) the distance to the centre that the top-left corner predicts, in cells.
-        half_b: The same from the bottom-right corner.
-        size_tolerance: How far, as a share of ``size``, the sum of the two may be from it.
+        size_tolerance: How far the sum of the two distances to the centre may be from the distance
+            between the corners, as a share of that.
         center_tolerance: How far the two may be from each other, in cells over both axes.
     """
-    spans = (size > 0) & ((half_a + half_b - size).abs() <= size_tolerance * size)
-    return spans.all(-1) & ((half_a - half_b).abs().sum(-1) <= center_tolerance)
+    spans, gaps = [], []
+    for start, half_a, end, half_b in _by_axis(*top_left, *bottom_right):
+        size = end - start
+        spans.append((size > 0) & ((half_a + half_b - size).abs() <= size_tolerance * size))
+        gaps.append((half_a - half_b).abs())
+    return spans[0] & spans[1] & (gaps[0] + gaps[1] <= center_tolerance)
+
+
+def shortlist(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Drop the pairs that score minus infinity; with fixed shapes, keep ``limit`` of each layer.
+
+    Returns:
+        The scores that remain, and their places in the two flattened indices of the pairs.
+    """
+    if not shapes_are_fixed():
+        kept = (scores > -torch.inf).nonzero()[:, 0]
+        return scores[kept], kept, kept
+    groups, count, _ = scores.shape
+    best, pair = scores.flatten(1).topk(min(limit, count**2))
+    start = count * torch.arange(groups, device=scores.device)[:, None]
+    return best.flatten(), (start + pair // count).flatten(), (start + pair % count).flatten()
+
+
+def _by_axis(*points: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Yield every x, then every y. Broadcasting is slow over a last axis of two."""
+    return zip(*(point.unbind(-1) for point in points), strict=True)
 
 
 def _join(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
