@@ -26,7 +26,7 @@ def _load_cpu() -> Path:
     if path is None:
         raise ImportError(
             f"The compiled ops are missing from {FOLDER}. Build them by running "
-            "`pip install --no-build-isolation -e .` in the repository."
+            "`make setup` in the repository."
         )
     torch.ops.load_library(str(path))
     return path
