@@ -45,7 +45,7 @@ class Exported:
             for pasted, mask, box in zip(found.masks, masks[0], boxes, strict=True):
                 one = torch.from_numpy(mask)[None, None], torch.from_numpy(box)[None]
                 values, place = _do_paste_mask(*one, *pasted.shape)
-                pasted[place] = values[0] >= 0.5
+                pasted[place] = values[0].numpy() >= 0.5
         return found
 
 

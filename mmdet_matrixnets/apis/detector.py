@@ -13,7 +13,6 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
-from .. import register  # noqa: F401
 from ..config import innermost, load_config, set_num_classes
 from ..datasets.images import check_size, read_image
 from ..engine.allocator import reuse_freed_memory

@@ -1,10 +1,8 @@
 """The ``matrixnets`` command. Each verb is a module with ``add_arguments`` and ``run``."""
 
 import argparse
-import contextlib
 import errno
 import importlib
-import io
 import sys
 from collections.abc import Sequence
 
@@ -32,9 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         verb_parser = verbs.add_parser(name, help=summary, description=summary.capitalize() + ".")
         # Importing MMDetection takes seconds, so only the verb that was asked for is loaded.
         if list(argv[:1]) == [name]:
-            # MMDetection prints a line for each optional package of its own that it lacks.
-            with contextlib.redirect_stdout(io.StringIO()):
-                importlib.import_module("mmdet.datasets")
+            importlib.import_module("..register", __name__)
             verb = importlib.import_module(f"{__name__}.{name}")
             verb.add_arguments(verb_parser)
             verb_parser.set_defaults(run=verb.run)
