@@ -8,7 +8,7 @@ from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from ..models.layers import TiledConv2d
+from ..models.layers import StridedConv2d, TiledConv2d
 
 
 def prepare_for_inference(model: nn.Module) -> None:
@@ -29,7 +29,7 @@ def _fold_batch_norms(model: nn.Module) -> None:
     for module in list(model.modules()):
         for conv_name, norm_name in _pairs(module):
             conv, norm = getattr(module, conv_name, None), getattr(module, norm_name, None)
-            is_pair = type(conv) is nn.Conv2d and isinstance(
+            is_pair = type(conv) in (nn.Conv2d, StridedConv2d) and isinstance(
                 norm, nn.BatchNorm2d | nn.SyncBatchNorm
             )
             if is_pair and norm.track_running_stats and id(norm) not in tapped:  # type: ignore[union-attr]

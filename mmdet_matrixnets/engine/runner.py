@@ -18,6 +18,7 @@ from torch import nn
 
 from ..errors import DivergenceError
 from ..files import replacing
+from ..models.layers import guard_strided_convs
 from .allocator import reuse_freed_memory
 from .amp import cpu_has_bf16
 from .checkpoint import last_whole_checkpoint, make_plain, read_checkpoint, weights_only
@@ -77,6 +78,7 @@ class MatrixRunner(Runner):
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         # The option's successor does not exist in every PyTorch that this package supports.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
+        guard_strided_convs(model)
         if self.cfg.get("channels_last"):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not (self.distributed and _on_cpu()):

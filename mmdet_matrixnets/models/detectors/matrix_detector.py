@@ -12,6 +12,7 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ...matrix import MatrixLayout
+from ..layers import guard_strided_convs
 
 
 class _OnMatrix(BaseDetector):
@@ -22,6 +23,7 @@ class _OnMatrix(BaseDetector):
         super().__init__(**_with_layout(parts, self.layout))
         self.memory_format = torch.channels_last
         self.to(memory_format=self.memory_format)
+        guard_strided_convs(self)
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))
