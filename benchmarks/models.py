@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from unittest import mock
 
 import torch
 from torch import nn
@@ -19,6 +20,7 @@ from benchmarks.timing import compare, milliseconds, print_table, speedup, start
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.engine.allocator import reuse_freed_memory
 from mmdet_matrixnets.engine.amp import has_fast_amp
+from mmdet_matrixnets.models.layers import tower
 
 # Ours: a stock peer, or None for the same network computed densely; and the input's size.
 PAIRS = {
@@ -36,7 +38,7 @@ def timed(calls: dict[str, Call | None], device: torch.device) -> list[str]:
     cells = [milliseconds(times["peer"]), milliseconds(times.get("best"))]
     for key in ("ours", "amp"):
         cells += [milliseconds(times.get(key)), speedup(times["peer"], times.get(key), 2)]
-    return cells + ([milliseconds(times["worst"])] if "worst" in times else [])
+    return cells + [milliseconds(times[key]) for key in ("worst", "dense") if key in times]
 
 
 def without_threshold(model: nn.Module) -> nn.Module:
@@ -44,6 +46,11 @@ def without_threshold(model: nn.Module) -> nn.Module:
     model = copy.deepcopy(model)
     model.bbox_head.test_cfg = {**model.bbox_head.test_cfg, "score_thr": 0}
     return model
+
+
+def without_windows(call: Call) -> Call:
+    """Make a call compute every tower everywhere, by the same kernels."""
+    return mock.patch.multiple(tower, _MAX_WINDOWED_SHARE=-1, _MAX_WINDOWED_SHARE_OF_TILED=-1)(call)
 
 
 def count(model: nn.Module, batch: dict) -> str:
@@ -75,10 +82,11 @@ def inference_rows(device: torch.device, has_amp: bool) -> Iterator[list[str]]:
         }
         label = f"`{name}`, {shape[0]:,} x {shape[1]:,}"
         if not hasattr(model, "bbox_head"):
-            yield [label, count(ours, batch), *timed(calls, device), ""]
+            yield [label, count(ours, batch), *timed(calls, device), "", ""]
             continue
         worst = inference(without_threshold(ours), batch)
-        yield [label, count(ours, batch), *timed(calls | {"worst": worst}, device)]
+        calls |= {"worst": worst, "dense": without_windows(worst)}
+        yield [label, count(ours, batch), *timed(calls, device)]
 
 
 def training_rows(device: torch.device, has_amp: bool) -> Iterator[list[str]]:
@@ -104,7 +112,7 @@ def main() -> None:
     device = start(__doc__)
     reuse_freed_memory()
     has_amp = has_fast_amp(device)
-    header = ["Ours", "Candidates / detections", *TIMES, "Ours, worst case"]
+    header = ["Ours", "Candidates / detections", *TIMES, "Worst case", "Without windows"]
     print_table("Inference", header, inference_rows(device, has_amp))
     header = ["Ours", "Dense", *TIMES[2:], "Peak memory, dense / ours"]
     print_table("Training step", header, training_rows(device, has_amp))

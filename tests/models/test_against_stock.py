@@ -91,8 +91,8 @@ def test_an_roi_is_pooled_from_the_layer_of_its_shape(layers, height, width):
 
 def test_proposals_are_suppressed_across_layers():
     name = "xmask_rcnn_r18_x19_small"
-    rpn = build_model(name, tiny(name)).rpn_head
-    shapes = map_shapes(rpn.layout, SHAPE)
+    model = build_model(name, tiny(name))
+    rpn, shapes = model.rpn_head, map_shapes(model.layout, SHAPE)
     logits = [torch.randn(1, 1, *shape) for shape in shapes]
     # Every layer proposes the whole image.
     deltas = [torch.tensor([0.0, 0, 4, 4]).view(1, 4, 1, 1).expand(1, 4, *s) for s in shapes]

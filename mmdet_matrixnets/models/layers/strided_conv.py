@@ -20,8 +20,10 @@ class StridedConv2d(nn.Conv2d):
                     x[..., ::down, ::across], self.weight, self.bias, groups=self.groups
                 )
             if x.shape[-1] == 1:
-                options = (down, 1), self.padding, self.dilation, self.groups
-                return F.conv2d(x, self.weight, self.bias, *options)[..., ::across]
+                y = F.conv2d(
+                    x, self.weight, self.bias, (down, 1), self.padding, self.dilation, self.groups
+                )
+                return y[..., ::across]
         return super().forward(x)
 
 
