@@ -20,6 +20,7 @@ from benchmarks.timing import compare, milliseconds, print_table, speedup, start
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.engine.allocator import reuse_freed_memory
 from mmdet_matrixnets.engine.amp import has_fast_amp
+from mmdet_matrixnets.engine.inference import decode_in_fp32
 from mmdet_matrixnets.models.layers import tower
 
 # Ours: a stock peer, or None for the same network computed densely; and the input's size.
@@ -72,6 +73,8 @@ def inference_rows(device: torch.device, has_amp: bool) -> Iterator[list[str]]:
             else as_the_authors_compute_it(model)
         )
         best, ours = copy.deepcopy(peer), tuned(model)
+        if peer_name:
+            decode_in_fp32(best)
         best.memory_format = torch.channels_last
         best.to(memory_format=torch.channels_last)
         calls = {

@@ -5,7 +5,10 @@ from typing import Any
 
 from mmcv.cnn import ConvModule
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
-from torch import nn
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmdet.models.roi_heads import BBoxHead
+from mmengine.utils import apply_to
+from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..models.layers import StridedConv2d, TiledConv2d
@@ -14,9 +17,23 @@ from ..models.layers import StridedConv2d, TiledConv2d
 def prepare_for_inference(model: nn.Module) -> None:
     """Put a model in evaluation mode for good: fold its norms, and tile its wide convolutions."""
     model.eval()
+    decode_in_fp32(model)
     _fold_batch_norms(model)
     for conv in filter(TiledConv2d.can_replace, model.modules()):
         conv.__class__ = TiledConv2d
+
+
+def decode_in_fp32(model: nn.Module) -> None:
+    """Make MMDetection's heads output fp32. They place boxes in the type of their outputs."""
+    for head in model.modules():
+        if isinstance(head, BaseDenseHead | BBoxHead):
+            head.register_forward_hook(_outputs_in_fp32)
+
+
+def _outputs_in_fp32(head: nn.Module, inputs: Any, outputs: Any) -> Any:
+    return apply_to(
+        outputs, lambda x: isinstance(x, Tensor) and x.is_floating_point(), Tensor.float
+    )
 
 
 def _fold_batch_norms(model: nn.Module) -> None:

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.registry import MODELS
-from support import map_shapes
+from support import build_model, map_shapes, sample
 from torch import nn
 from torch.testing import assert_close
 
@@ -57,3 +57,17 @@ def test_peaks_are_the_best_of_a_full_sort(count, channels, seed):
             own = peaks.take((peaks.image == image) & (peaks.layer == layer))
             assert_close(own.score, x.flatten().sort(descending=True).values[:count].sigmoid())
             assert_close(x[own.channel, own.point[:, 1], own.point[:, 0]].sigmoid(), own.score)
+
+
+def test_a_stock_head_places_its_boxes_in_fp32_under_mixed_precision():
+    options = {"model.backbone.init_cfg": None, "model.test_cfg.score_thr": 0}
+    model = build_model("retinanet_r50_fpn_1anchor", options)
+    torch.nn.init.zeros_(model.bbox_head.retina_reg.weight)
+    prepare_for_inference(model)
+    maps = [torch.randn(1, 256, 1, 1280 // stride) for stride in (8, 16, 32, 64, 128)]
+    with torch.no_grad(), torch.autocast("cpu"):
+        (found,) = model.bbox_head.predict(maps, [sample((8, 1333))])
+    assert found.bboxes.dtype == found.scores.dtype == torch.float32
+    # The boxes are the anchors, on a grid of 8 pixels.
+    assert len(found)
+    assert not (found.bboxes[:, 0] % 8).any()
