@@ -7,6 +7,7 @@ from types import MethodType
 import numpy as np
 import torch
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmdet.models.layers import ResLayer
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmdet.structures.mask import PolygonMasks
@@ -41,6 +42,7 @@ def build(cfg: Config, device: torch.device) -> nn.Module:
 def as_the_authors_compute_it(model: nn.Module) -> nn.Module:
     """Copy a model, and leave it MMDetection's generic route through every tower and cell."""
     dense = copy.deepcopy(model)
+    dense.backbone.layer1.__class__ = ResLayer
     dense.memory_format = torch.contiguous_format
     dense.bbox_head.loss = MethodType(BaseDenseHead.loss, dense.bbox_head)
     dense.bbox_head.predict = MethodType(BaseDenseHead.predict, dense.bbox_head)

@@ -1,6 +1,7 @@
 _base_ = "./matrix_r50.py"
 
 model = dict(
+    recompute_layer1=True,
     bbox_head=dict(
         type="XCornerHead",
         num_classes=80,

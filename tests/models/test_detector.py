@@ -107,3 +107,19 @@ def test_an_untrained_model_finds_nothing():
             build_model(SMALL, TINY).eval().predict(torch.randn(1, 3, *SHAPE), [sample(SHAPE)])
         )
     assert result.pred_instances.bboxes.shape == (0, 4)
+
+
+@pytest.mark.parametrize("amp", [False, True])
+def test_recomputing_a_stage_changes_no_gradient_or_statistic(amp):
+    results = []
+    for recompute in (False, True):
+        torch.manual_seed(0)
+        model = build_model(options=TINY | {"model.recompute_layer1": recompute}).train()
+        calls = []
+        model.backbone.layer1[0].register_forward_pre_hook(lambda *_, to=calls: to.append(1))
+        with torch.autocast("cpu", enabled=amp):
+            maps = model.backbone(torch.randn(2, 3, 32, 32))
+        sum(x.float().square().sum() for x in maps).backward()
+        assert len(calls) == 1 + recompute
+        results.append([*(p.grad for p in model.backbone.parameters()), *model.buffers()])
+    torch.testing.assert_close(*results)

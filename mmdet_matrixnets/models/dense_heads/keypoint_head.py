@@ -14,7 +14,7 @@ from mmengine.model import bias_init_with_prob, normal_init
 from torch import Tensor, nn
 
 from ...matrix import MatrixLayout
-from ..layers import CellGrid, Tower, flatten_cells, read_maps, read_towers, recomputed
+from ..layers import CellGrid, Tower, flatten_cells, read_maps, read_towers
 from ..task_modules.candidates import Candidates
 from ..task_modules.keypoint_targets import Assignments, assign_boxes, crowd_mask, draw_heatmap
 from .candidate_head import CandidateHead, Maps, Regressor
@@ -148,12 +148,9 @@ class KeypointHead(CandidateHead, BaseDenseHead):
     def _lazy_outputs(self, x: Maps) -> Outputs:
         grid = CellGrid.of(x, self.layout.strides)
         by_keypoint = zip(*map(self.towers, self.regressions), strict=True)
-        # The backward pass holds one heatmap tower at a time: the last, then each other one anew.
-        *others, last = self.towers("heatmap")
-        routes = [recomputed(t.everywhere) if t.is_local else t.everywhere for t in others]
         return Outputs(
             grid,
-            [route(x, grid) for route in [*routes, last.everywhere]],
+            [tower.everywhere(x, grid) for tower in self.towers("heatmap")],
             [partial(read_towers, towers, x, grid) for towers in by_keypoint],
         )
 

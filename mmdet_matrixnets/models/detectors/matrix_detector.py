@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from mmdet.models.detectors import BaseDetector, SingleStageDetector, TwoStageDetector
+from mmdet.models.layers import ResLayer
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import SampleList
 from mmdet.utils import ConfigType
@@ -12,18 +13,21 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ...matrix import MatrixLayout
+from ..backbones.recomputed_stage import RecomputedStage
 from ..layers import guard_strided_convs
 
 
 class _OnMatrix(BaseDetector):
     """Give one layout to every part that takes one, and run in channels-last memory format."""
 
-    def __init__(self, layout: ConfigType, **parts: Any) -> None:
+    def __init__(self, layout: ConfigType, recompute_layer1: bool = False, **parts: Any) -> None:
         self.layout = MatrixLayout.build(layout)
         super().__init__(**_with_layout(parts, self.layout))
         self.memory_format = torch.channels_last
         self.to(memory_format=self.memory_format)
         guard_strided_convs(self)
+        if recompute_layer1 and type(getattr(self.backbone, "layer1", None)) is ResLayer:
+            self.backbone.layer1.__class__ = RecomputedStage
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))
@@ -53,6 +57,8 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
     Args:
         layout: The arguments of :class:`~mmdet_matrixnets.matrix.MatrixLayout`. It is passed on to
             every part of the model whose class has a ``layout`` parameter.
+        recompute_layer1: Compute a ResNet's first stage again in the backward pass. Of all stages,
+            it holds the most memory for the least arithmetic.
         parts: The arguments of ``SingleStageDetector``.
     """
 

@@ -2,7 +2,7 @@ from .cell_grid import CellGrid, flatten_cells
 from .fixed_shapes import fixed_shapes, shapes_are_fixed
 from .shared_conv import CellNorm, SharedConv
 from .strided_conv import StridedConv2d, guard_strided_convs
-from .tower import Tower, read_maps, read_towers, recomputed
+from .tower import Tower, read_maps, read_towers
 from .winograd import TiledConv2d
 
 __all__ = [
@@ -17,6 +17,5 @@ __all__ = [
     "guard_strided_convs",
     "read_maps",
     "read_towers",
-    "recomputed",
     "shapes_are_fixed",
 ]

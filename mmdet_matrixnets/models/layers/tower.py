@@ -137,7 +137,9 @@ class Windows:
     def run(self, tower: Tower, rows: Tensor) -> Tensor:
         """Return a local tower's output at the wanted cells, given the rows of ``inputs``."""
         # The patches are nine times the rows, so the gradient gathers them again.
-        convolve = recomputed(self._convolve)
+        convolve: Callable = self._convolve
+        if torch.is_grad_enabled():
+            convolve = partial(checkpoint, convolve, use_reentrant=False, preserve_rng_state=False)
         for block, count in zip(tower.convs, self.counts[:-1], strict=True):
             rows = block.activate(convolve(block.conv, rows, count), layer=0)
         return convolve(tower.output, rows, self.counts[-1])[self.wanted]
@@ -148,13 +150,6 @@ class Windows:
         return matmul(patches.view(count, weight.shape[1]), weight.T).add_(
             conv.get_parameter("bias")
         )
-
-
-def recomputed(function: Callable) -> Callable:
-    """Make a function without randomness or state keep only its arguments for the gradient."""
-    if not torch.is_grad_enabled():
-        return function
-    return partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
 
 
 def read_towers(
