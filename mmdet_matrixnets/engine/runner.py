@@ -20,7 +20,7 @@ from ..errors import DivergenceError
 from ..files import replacing
 from ..models.layers import guard_strided_convs
 from .allocator import reuse_freed_memory
-from .amp import cpu_has_bf16
+from .amp import has_fast_amp
 from .checkpoint import last_whole_checkpoint, make_plain, read_checkpoint, weights_only
 from .data_order import continue_data_order
 from .fit_check import (
@@ -193,7 +193,7 @@ class MatrixRunner(Runner):
         return averages or isinstance(self._train_loop, BaseLoop)
 
     def _allows_amp(self) -> bool:
-        if _on_cpu() and not cpu_has_bf16():
+        if not has_fast_amp(get_device()):
             self.logger.info("This CPU has no bfloat16 instructions, so --amp runs in fp32.")
             return False
         return True

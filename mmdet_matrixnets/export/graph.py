@@ -146,10 +146,8 @@ def _two_stages(
     count, classes = scores.shape
     deltas = deltas.view(count, -1, 4).expand(count, classes, 4).flatten(0, 1)
     rois = proposals.boxes[:, None].expand(count, classes, 4).flatten(0, 1)
-    boxes, labels = (
-        head.bbox_head.bbox_coder.decode(rois, deltas),
-        torch.arange(classes).repeat(count),
-    )
+    boxes = head.bbox_head.bbox_coder.decode(rois, deltas)
+    labels = torch.arange(classes).repeat(count)
     likely = (scores > cfg.rcnn.score_thr) & (proposals.scores[:, None] > 0)
     candidates = Candidates.of(torch.zeros_like(labels), boxes, scores.flatten(), labels)
     kept = select(candidates.where(likely.flatten()), frames, {"min_bbox_size": -1, **cfg.rcnn})

@@ -79,7 +79,7 @@ def test_images_that_are_left_out_do_not_count_as_missed(data, evaluate):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this is about CPUs")
 @pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_amp_uses_bf16_where_the_cpu_has_it(native, dtype, scenes, options, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner_module, "cpu_has_bf16", lambda: native)
+    monkeypatch.setattr(runner_module, "has_fast_amp", lambda device: native)
     args = [SMALL, f"--data={scenes}", f"--work-dir={tmp_path}", "--amp", *options]
     seen = set()
 

@@ -57,5 +57,5 @@ def test_in_two_ranks(scenes, tmp_path, monkeypatch):
 
 if __name__ == "__main__":
     # The models are small enough for a CPU that has to emulate bfloat16.
-    runner.cpu_has_bf16 = lambda: True
+    runner.has_fast_amp = lambda device: True
     run(*map(Path, sys.argv[1:]))
