@@ -84,4 +84,6 @@ def open_runner(cfg: Config) -> Iterator[Runner]:
     # The runner prints its config at the start and into each checkpoint, and yapf takes a second.
     yield RUNNERS.build(Config(cfg.to_dict(), filename=cfg.filename, format_python_code=False))
     if torch.distributed.is_initialized():
+        # A process that exits straight after a collective can abort, as gloo is still freeing it.
+        torch.distributed.barrier()
         torch.distributed.destroy_process_group()
