@@ -1,137 +1,108 @@
-"""The one reader of image files."""
+"""The one reader of image files. docs/pixels.md says what it makes of each kind."""
 
-import contextlib
-import os
-import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, cast
 
-import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image, ImageFile
 
-from ..errors import InputError
+from .decoders import count_pages, open_image, pillow, read_header, refusing, tiff
+from .decoders.bands import is_alpha
+from .decoders.header import MAX_PIXELS, MAX_RATIO, MIN_SIDE, Header, check_size
+from .decoders.orientation import SIDEWAYS, TAG, turn_upright
+from .listing import SUFFIXES, UNSUPPORTED_SUFFIXES, list_files, list_images
+from .pixel_range import PixelRange, fit_pixel_range, to_bytes
 
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff"),
-    *(".webp", ".gif", ".jp2", ".pgm", ".ppm"),
-)
-MAX_PIXELS = 80_000_000
-MIN_SIDE = 8
-MAX_RATIO = 500
-# Pillow tells formats by content, and would hand some others to external programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "JPEG2000")
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-
-def list_images(folder: Path) -> list[Path]:
-    """Return the image files in and below a folder, sorted, without hidden ones."""
-    return list_files(folder, SUFFIXES)
-
-
-def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Return the files with these suffixes, in any case, but none of ``work_dirs``."""
-    found, seen = [], set()
-    for parent, children, names in os.walk(folder, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        children[:] = [
-            name
-            for name in children
-            if name[0] != "."
-            and name != "work_dirs"
-            and os.path.realpath(Path(parent, name)) not in seen
-        ]
-        # macOS leaves a hidden twin of each file in its archives.
-        found += [Path(parent, n) for n in names if n[0] != "." and n.lower().endswith(suffixes)]
-    return sorted(found)
+__all__ = [
+    "MAX_PIXELS",
+    "MAX_RATIO",
+    "MIN_SIDE",
+    "SUFFIXES",
+    "UNSUPPORTED_SUFFIXES",
+    "PixelRange",
+    "check_size",
+    "count_pages",
+    "fit_pixel_range",
+    "list_files",
+    "list_images",
+    "measure_image",
+    "pixels_of",
+    "read_image",
+    "read_pixels",
+    "to_bytes",
+]
 
 
-def read_image(path: str | Path) -> np.ndarray:
+def read_image(
+    path: str | Path, pixel_range: Sequence[float] | None = None, page: int = 0
+) -> np.ndarray:
     """Return an image as a viewer shows it: upright, on white, as (H, W, 3) BGR bytes.
 
-    A 16-bit grey image that stays below 4,096 is taken to hold 12 bits, and below 256, 8.
+    Args:
+        pixel_range: The values of a deep image that become 0 and 255; see :func:`to_bytes`.
+        page: A TIFF's page, from 0 to below :func:`count_pages`.
 
     Raises:
-        InputError: If the file is missing, truncated, not an image, or past the limits.
+        InputError: If the file is missing, damaged, not an image, or past the limits.
     """
-    with _opened(path) as image:
+    with open_image(path, page) as header:
+        pixels = _upright(header)
+    if header.inverted and pixel_range is None:
+        # The bit depth shows in the values as they were stored.
+        image = to_bytes(np.invert(pixels, out=pixels))
+        return np.invert(image, out=image)
+    return to_bytes(pixels, pixel_range)
+
+
+def read_pixels(path: str | Path, page: int = 0) -> np.ndarray:
+    """Return an image upright and on white, in its own dtype, as (H, W) or (H, W, 3) BGR."""
+    with open_image(path, page) as header:
+        return _upright(header)
+
+
+def pixels_of(image: Image.Image) -> np.ndarray:
+    """Return what :func:`read_pixels` would, for the current frame of one of Pillow's images.
+
+    Pillow keeps only 8 bits of deep colour, so an image that it has not loaded yet is read from
+    its file.
+    """
+    name = getattr(image, "filename", None) or "the image"
+    check_size(name, *image.size)
+    with refusing(name):
+        if header := _unloaded_header(image):
+            return _upright(header)
         image.load()
-        # ImageOps.exif_transpose also rewrites the other tags, and fails on ill-typed ones.
-        if _orientation(image) in _UPRIGHT:
-            image = image.transpose(_UPRIGHT[_orientation(image)])
-        if image.mode.startswith("I"):
-            grey = np.asarray(image).clip(0, 65535)
-            shift = 0 if grey.max() < 256 else 4 if grey.max() < 4096 else 8
-            return cv2.cvtColor((grey >> shift).astype(np.uint8), cv2.COLOR_GRAY2BGR)
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        rgb = image if image.mode == "RGB" else image.convert("RGB")
-        return cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR)
+        orientation = image.getexif().get(TAG, 1)
+        is_tiff_with_alpha = image.format == "TIFF" and image.mode in ("RGBA", "LA")
+        if is_tiff_with_alpha and not is_alpha(np.asarray(image.getchannel("A"))):
+            image = image.convert(image.mode.removesuffix("A"))
+        return turn_upright(pillow.to_array(image), orientation)
 
 
 def measure_image(path: str | Path) -> tuple[int, int]:
-    """Return the upright (width, height), and refuse what :func:`read_image` would.
+    """Return the upright (width, height) of the first page, and refuse a truncated file.
 
-    A JPEG or PNG file that ends as its format should is not decoded.
+    A JPEG or PNG file that ends as its format should is not decoded, so damage in its middle is
+    found only by reading it. Any other file is refused here if :func:`read_image` would refuse it.
     """
-    with _opened(path) as image:
-        ending = _ENDINGS.get(image.format or "")
-        file = image.fp.fileno()  # type: ignore[attr-defined]
-        if (
-            not ending
-            or os.pread(file, len(ending), os.fstat(file).st_size - len(ending)) != ending
-        ):
-            image.load()
-        # Pillow decodes a PNG that is asked for EXIF data which its header lacks.
-        has_exif = "exif" in image.info or "xmp" in image.info
-        turned = has_exif and _orientation(image) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+    with open_image(path) as header:
+        if not header.complete:
+            header.decode()
+    return header.size[::-1] if header.orientation in SIDEWAYS else header.size
 
 
-def _orientation(image: Image.Image) -> Any:
-    return image.getexif().get(ExifTags.Base.Orientation)
+def _upright(header: Header) -> np.ndarray:
+    return turn_upright(header.decode(), header.orientation)
 
 
-def check_size(name: object, width: int, height: int) -> None:
-    """Refuse an image that is past the limits."""
-    short, long = sorted((width, height))
-    if width * height > MAX_PIXELS or short < MIN_SIDE or long > MAX_RATIO * short:
-        raise InputError(f"{name} is {width} x {height}. {_LIMITS}")
-
-
-_LIMITS = (
-    f"Images may have up to {MAX_PIXELS // 10**6} megapixels, and need a shorter side of at least "
-    f"{MIN_SIDE} pixels and 1/{MAX_RATIO} of the longer. Resize it, tile it, or leave it out."
-)
-
-
-@contextlib.contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of large images, and of odd metadata.
-            image = Image.open(path, formats=_FORMATS)
-        with image:
-            check_size(path, *image.size)
-            if image.mode == "F":
-                raise InputError(f"{path} holds floating-point pixels; save it with 8 or 16 bits")
-            yield image
-    except InputError:
-        raise
-    except Image.DecompressionBombError:
-        raise InputError(f"{path} is too large. {_LIMITS}") from None
-    except (OSError, ValueError, SyntaxError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
-        cause = "it is not an image" if unknown else getattr(error, "strerror", None) or error
-        raise InputError(f"{path} cannot be read: {cause}. Replace it, or leave it out.") from None
+def _unloaded_header(image: Image.Image) -> Header | None:
+    """Describe the file of an image that may be deep, unless its pixels may have been edited."""
+    if not (isinstance(image, ImageFile.ImageFile) and image.tile and image.fp):
+        return None
+    file = cast(BinaryIO, image.fp)
+    if image.format == "TIFF":
+        return tiff.read_directory(file, image.tell())
+    if image.format in ("PNG", "PPM", "JPEG2000") and image.tell() == 0:
+        return read_header(file)
+    return None

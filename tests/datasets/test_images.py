@@ -84,14 +84,14 @@ def test_a_phones_trailer_after_the_picture_is_harmless(tmp_path):
     assert measure_image(tmp_path / "b.jpg") == (48, 32)
 
 
-@pytest.mark.parametrize("size", [(10_000, 9_000), (60_000, 60_000), (7, 40), (8, 4_008)])
+@pytest.mark.parametrize("size", [(20_000, 20_001), (60_000, 60_000), (7, 40), (8, 8_008)])
 def test_the_limits_are_applied_to_the_header(tmp_path, size):
     def chunk(data):
         return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
 
     header = chunk(b"IHDR" + struct.pack(">IIBBBBB", *size, 8, 0, 0, 0, 0))
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
-    with pytest.raises(InputError, match=r"a\.png .*up to 80 megapixels"):
+    with pytest.raises(InputError, match=r"a\.png .*up to 400 megapixels"):
         read_image(tmp_path / "a.png")
 
 
