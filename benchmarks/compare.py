@@ -18,10 +18,10 @@ from benchmarks.comparison import costs, workloads
 from benchmarks.comparison.recipe import with_recipe
 from benchmarks.comparison.training import train
 from benchmarks.timing import compare, hardware
+from mmdet_matrixnets.checkpoints.reading import read_checkpoint
+from mmdet_matrixnets.compat.allocator import reuse_freed_memory
+from mmdet_matrixnets.compat.precision import has_fast_amp
 from mmdet_matrixnets.config import load_config
-from mmdet_matrixnets.engine.allocator import reuse_freed_memory
-from mmdet_matrixnets.engine.amp import has_fast_amp
-from mmdet_matrixnets.engine.checkpoint import read_checkpoint
 from mmdet_matrixnets.errors import InputError
 from mmdet_matrixnets.evaluation.coco_scores import RATIO_BINS
 

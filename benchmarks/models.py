@@ -17,11 +17,11 @@ from benchmarks.comparison.workloads import (
     tuned,
 )
 from benchmarks.timing import compare, milliseconds, print_table, speedup, start
+from mmdet_matrixnets.compat.allocator import reuse_freed_memory
+from mmdet_matrixnets.compat.precision import has_fast_amp
 from mmdet_matrixnets.config import load_config
-from mmdet_matrixnets.engine.allocator import reuse_freed_memory
-from mmdet_matrixnets.engine.amp import has_fast_amp
-from mmdet_matrixnets.engine.inference import decode_in_fp32
 from mmdet_matrixnets.models.layers import tower
+from mmdet_matrixnets.models.speedups import decode_in_fp32
 
 # Ours: a stock peer, or None for the same network computed densely; and the input's size.
 PAIRS = {

@@ -1,15 +1,13 @@
 """Find a config by name, and look through one."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
+from .compat.config_files import lending_pkg_resources
 from .errors import InputError
 
 
@@ -27,23 +25,8 @@ def load_config(name: str | Path) -> Config:
         if stem not in shipped:
             raise InputError(f"{name} is not a file, nor one of: {', '.join(shipped)}")
         path = shipped[stem]
-    with _pkg_resources():
+    with lending_pkg_resources():
         return Config.fromfile(path)
-
-
-@contextmanager
-def _pkg_resources() -> Iterator[None]:
-    """Lend MMEngine 0.10.7 the module that it needs for ``mmdet::`` and that setuptools dropped."""
-    if find_spec("pkg_resources"):
-        yield
-        return
-    folder = str(Path(__file__).with_name("_stand_ins"))
-    sys.path.append(folder)
-    try:
-        yield
-    finally:
-        sys.path.remove(folder)
-        sys.modules.pop("pkg_resources", None)
 
 
 def predicts_masks(cfg: Config) -> bool:

@@ -27,7 +27,7 @@ class MmcvOpsFinder:
         """Leaves it to Python to create an empty module."""
 
     def exec_module(self, module: "ModuleType") -> None:
-        from mmdet_matrixnets.ops.mmcv_ext import find_op
+        from mmdet_matrixnets.compat.mmcv_ext import find_op
 
         vars(module)["__getattr__"] = find_op
 

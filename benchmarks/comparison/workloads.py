@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from mmdet_matrixnets import register  # noqa: F401
 from mmdet_matrixnets.config import nested_dicts
 from mmdet_matrixnets.datasets.scenes import draw_scene
-from mmdet_matrixnets.engine.inference import prepare_for_inference
+from mmdet_matrixnets.models.speedups import prepare_for_inference
 
 Call = Callable[[], object]
 _SCENE, _SCENES_PER_IMAGE, _FITTING_STEPS = 128, 3, 80

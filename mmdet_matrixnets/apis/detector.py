@@ -13,15 +13,15 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
+from ..checkpoints.embedded_config import read_embedded_config
+from ..checkpoints.fit_check import check_fits
+from ..checkpoints.reading import read_checkpoint, trained_classes, weights_only
+from ..compat.allocator import reuse_freed_memory
+from ..compat.precision import has_fast_amp
 from ..config import innermost, load_config, set_num_classes
 from ..datasets.images import check_size, read_image
-from ..engine.allocator import reuse_freed_memory
-from ..engine.amp import has_fast_amp
-from ..engine.checkpoint import read_checkpoint, trained_classes, weights_only
-from ..engine.embedded_config import read_embedded_config
-from ..engine.fit_check import check_fits
-from ..engine.inference import prepare_for_inference
 from ..errors import InputError
+from ..models.speedups import prepare_for_inference
 from .detections import Detections
 from .folder_prediction import predict_files
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from mmdet.datasets import CocoDataset
 
+from ..checkpoints.authors import convert_authors_weights
+from ..checkpoints.reading import FORMAT_VERSION, read_checkpoint
 from ..config import load_config
-from ..engine.authors import convert_authors_weights
-from ..engine.checkpoint import FORMAT_VERSION, read_checkpoint
 from ..errors import InputError
 from ..files import replacing
 

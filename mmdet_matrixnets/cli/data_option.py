@@ -8,12 +8,12 @@ from typing import Any
 from mmdet.datasets import CocoDataset
 from mmengine.config import Config, ConfigDict
 
+from ..checkpoints.fit_check import describe_classes
 from ..config import innermost, nested_dicts, predicts_masks, set_num_classes
 from ..datasets import CocoFileDataset
 from ..datasets.checks import check_images, check_masks, check_objects, summarize
 from ..datasets.folder import Folder
 from ..datasets.split import Split
-from ..engine.fit_check import describe_classes
 from ..errors import InputError, printable
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mmengine.config import Config
 
+from ..checkpoints.reading import read_checkpoint, trained_classes
 from ..config import load_config, predicts_masks
 from ..datasets.folder import Folder
-from ..engine.checkpoint import read_checkpoint, trained_classes
 from ..errors import InputError
 from .common import add_run_arguments, apply_run_arguments, open_runner, processes, work_dir_of
 from .data_option import check_splits, choose_classes, use_splits

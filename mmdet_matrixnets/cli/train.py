@@ -7,11 +7,11 @@ from mmdet.registry import DATASETS
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
+from ..checkpoints.reading import last_whole_checkpoint, read_checkpoint, trained_classes
 from ..config import innermost, load_config
 from ..datasets.coco_file import without_collection
 from ..datasets.folder import Folder
 from ..datasets.split import Split
-from ..engine.checkpoint import last_whole_checkpoint, read_checkpoint, trained_classes
 from ..errors import InputError
 from .common import add_run_arguments, apply_run_arguments, open_runner, processes, work_dir_of
 from .data_option import check_splits, choose_classes, is_coco, use_splits

@@ -1,6 +1,6 @@
 """Running a config: processes, mixed precision, checkpoints and the work directory."""
 
-from . import pretrained
+from ..checkpoints import pretrained
 from .amp import CpuAmpOptimWrapper
 from .guards import FiniteLossHook, PruningCheckpointHook
 from .runner import MatrixRunner

@@ -8,8 +8,8 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
+from ..checkpoints.reading import numbered_checkpoints
 from ..errors import DivergenceError, printable
-from .checkpoint import numbered_checkpoints
 
 
 @HOOKS.register_module()

@@ -16,14 +16,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
-from ..errors import DivergenceError
-from ..files import replacing
-from ..models.layers import guard_strided_convs
-from .allocator import reuse_freed_memory
-from .amp import has_fast_amp
-from .checkpoint import last_whole_checkpoint, make_plain, read_checkpoint, weights_only
-from .data_order import continue_data_order
-from .fit_check import (
+from ..checkpoints.fit_check import (
     check_fits,
     check_pretrained,
     check_resumable,
@@ -31,7 +24,14 @@ from .fit_check import (
     fine_tuning_weights,
     unwrap,
 )
-from .inference import prepare_for_inference
+from ..checkpoints.reading import last_whole_checkpoint, make_plain, read_checkpoint, weights_only
+from ..compat.allocator import reuse_freed_memory
+from ..compat.precision import has_fast_amp
+from ..compat.strided_conv import guard_strided_convs
+from ..errors import DivergenceError
+from ..files import replacing
+from ..models.speedups import prepare_for_inference
+from .data_order import continue_data_order
 from .work_dir import WorkDirHook
 
 # Messages that every run repeats, a thousand lines in all. They go to the log file only.

@@ -18,11 +18,11 @@ from mmengine.dist import (
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
+from ..checkpoints.reading import last_whole_checkpoint, read_checkpoint
 from ..errors import InputError
 from ..evaluation import RatioCocoMetric
 from ..evaluation.report import describe_evaluation, render_report
 from ..files import replacing, write_text
-from .checkpoint import last_whole_checkpoint, read_checkpoint
 
 _RESULTS = (
     *("epoch_*.pth", "iter_*.pth", "best*.pth", "last_checkpoint"),

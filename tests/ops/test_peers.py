@@ -16,7 +16,8 @@ from ops_cases import (
     with_gradients,
 )
 
-from mmdet_matrixnets.ops import matrix_roi_align, mmcv_ext, soft_nms
+from mmdet_matrixnets.compat import mmcv_ext
+from mmdet_matrixnets.ops import matrix_roi_align, soft_nms
 
 
 @pytest.fixture

@@ -12,9 +12,10 @@ from mmdet.utils import ConfigType
 from mmengine.config import ConfigDict
 from torch import Tensor
 
+from ...compat.recast import recast
+from ...compat.strided_conv import guard_strided_convs
 from ...matrix import MatrixLayout
 from ..backbones.recomputed_stage import RecomputedStage
-from ..layers import guard_strided_convs
 
 
 class _OnMatrix(BaseDetector):
@@ -27,7 +28,7 @@ class _OnMatrix(BaseDetector):
         self.to(memory_format=self.memory_format)
         guard_strided_convs(self)
         if recompute_layer1 and type(getattr(self.backbone, "layer1", None)) is ResLayer:
-            self.backbone.layer1.__class__ = RecomputedStage
+            recast(self.backbone.layer1, RecomputedStage)
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))

@@ -1,7 +1,6 @@
 from .cell_grid import CellGrid, flatten_cells
 from .fixed_shapes import fixed_shapes, shapes_are_fixed
 from .shared_conv import CellNorm, SharedConv
-from .strided_conv import StridedConv2d, guard_strided_convs
 from .tower import Tower, read_maps, read_towers
 from .winograd import TiledConv2d
 
@@ -9,12 +8,10 @@ __all__ = [
     "CellGrid",
     "CellNorm",
     "SharedConv",
-    "StridedConv2d",
     "TiledConv2d",
     "Tower",
     "fixed_shapes",
     "flatten_cells",
-    "guard_strided_convs",
     "read_maps",
     "read_towers",
     "shapes_are_fixed",

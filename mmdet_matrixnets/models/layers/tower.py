@@ -9,9 +9,9 @@ from mmdet.utils import OptConfigType
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ...compat.matmul import matmul
 from .cell_grid import CellGrid, flatten_cells
 from .fixed_shapes import shapes_are_fixed
-from .matmul import matmul
 from .packing import packing_of
 from .shared_conv import SharedConv
 from .winograd import convolve_tiles, cover, suits_tiles

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ...compat.matmul import matmul
 from .cell_grid import CellGrid
 from .fixed_shapes import shapes_are_fixed
-from .matmul import matmul
 
 # Tiles per step. With 256 channels its buffers stay in cache, and are reused by the allocator.
 _CHUNK = 256

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..config import set_num_classes
 from ..errors import InputError
-from .checkpoint import read_checkpoint, trained_classes, weights_only
+from .reading import read_checkpoint, trained_classes, weights_only
 
 _REMEDY = "Use the config and the options that it was trained with."
 # A matrix has these once for each layer, or only if it has layers on that side of the diagonal.

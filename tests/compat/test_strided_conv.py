@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FAMILIES, build_model, tiny
 
-from mmdet_matrixnets.models.layers import StridedConv2d, guard_strided_convs
+from mmdet_matrixnets.compat.strided_conv import StridedConv2d, guard_strided_convs
 
 
 @settings(max_examples=150)

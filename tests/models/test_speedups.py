@@ -9,9 +9,9 @@ from support import build_model, map_shapes, sample
 from torch import nn
 from torch.testing import assert_close
 
-from mmdet_matrixnets.engine.inference import prepare_for_inference
 from mmdet_matrixnets.matrix import MatrixLayout
 from mmdet_matrixnets.models.layers import CellGrid, TiledConv2d
+from mmdet_matrixnets.models.speedups import prepare_for_inference
 from mmdet_matrixnets.models.task_modules.peaks import find_peaks
 
 

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ._checks import as_constant, exact_dtype
-from .nms import soft_nms
-from .nms_loop import METHODS
-from .roi_align import check_indices, fill_gradients, gradient_dtype
+from ..ops._checks import as_constant, exact_dtype
+from ..ops.nms import soft_nms
+from ..ops.nms_loop import METHODS
+from ..ops.roi_align import check_indices, fill_gradients, gradient_dtype
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:

@@ -11,7 +11,9 @@ from mmengine.utils import apply_to
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from ..models.layers import StridedConv2d, TiledConv2d
+from ..compat.recast import recast
+from ..compat.strided_conv import StridedConv2d
+from .layers import TiledConv2d
 
 
 def prepare_for_inference(model: nn.Module) -> None:
@@ -20,7 +22,7 @@ def prepare_for_inference(model: nn.Module) -> None:
     decode_in_fp32(model)
     _fold_batch_norms(model)
     for conv in filter(TiledConv2d.can_replace, model.modules()):
-        conv.__class__ = TiledConv2d
+        recast(conv, TiledConv2d)
 
 
 def decode_in_fp32(model: nn.Module) -> None:

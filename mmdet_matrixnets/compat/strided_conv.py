@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .recast import recast
+
 
 class StridedConv2d(nn.Conv2d):
     """``Conv2d`` that takes its stride by slicing in those two cases."""
@@ -31,4 +33,4 @@ def guard_strided_convs(model: nn.Module) -> None:
     """Make each plain, strided convolution of a model a :class:`StridedConv2d`."""
     for conv in model.modules():
         if type(conv) is nn.Conv2d and max(conv.stride) > 1 and conv.padding_mode == "zeros":
-            conv.__class__ = StridedConv2d
+            recast(conv, StridedConv2d)

@@ -11,10 +11,14 @@ from mmengine.logging import HistoryBuffer
 from support import SMALL, TINY, build_model
 
 from mmdet_matrixnets import Detector
+from mmdet_matrixnets.checkpoints.embedded_config import read_embedded_config
+from mmdet_matrixnets.checkpoints.fit_check import check_fits, check_pretrained
+from mmdet_matrixnets.checkpoints.reading import (
+    last_whole_checkpoint,
+    read_checkpoint,
+    weights_only,
+)
 from mmdet_matrixnets.config import load_config
-from mmdet_matrixnets.engine.checkpoint import last_whole_checkpoint, read_checkpoint, weights_only
-from mmdet_matrixnets.engine.embedded_config import read_embedded_config
-from mmdet_matrixnets.engine.fit_check import check_fits, check_pretrained
 from mmdet_matrixnets.errors import InputError
 
 WEIGHTS = {"w": torch.ones(2)}

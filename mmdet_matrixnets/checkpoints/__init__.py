@@ -1,0 +1,1 @@
+"""Reading, writing and fitting checkpoints, and converting those of other projects."""
