@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from PIL import Image
+
 from ...errors import InputError
 from . import jpeg, pillow, png, tiff
 from .header import Header, check_size
@@ -49,6 +51,11 @@ def refusing(name: object) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{name} is too large for Pillow, which reads this kind of file. "
+            "Save it as a grey or RGB JPEG, PNG or TIFF."
+        ) from None
     except Exception as error:  # On a damaged file, the parsers raise errors of every class.
         cause = str(getattr(error, "strerror", None) or error).rstrip(".") or type(error).__name__
         raise InputError(f"{name} cannot be read: {cause}. Replace it, or leave it out.") from None

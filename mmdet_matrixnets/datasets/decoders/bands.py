@@ -26,13 +26,14 @@ def is_alpha(band: np.ndarray) -> bool:
 def merge_bands(bands: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     """Return (H, W) grey or (H, W, 3) BGR for (H, W) grey or (H, W, C) grey or RGB.
 
-    A second or fourth band is alpha.
+    A second or fourth band is alpha. The argument may be overwritten.
     """
     bands = np.atleast_3d(bands)
     height, width, count = bands.shape
     if count == 1:
         return bands[..., 0]
-    merged = np.empty((height, width, 3 if count > 2 else 1), bands.dtype)
+    in_place = count == 3 and bands.flags.c_contiguous
+    merged = bands if in_place else np.empty((height, width, 3 if count > 2 else 1), bands.dtype)
     for rows in strips(height, width):
         colour = bands[rows] if count == 3 else _on_white(bands[rows], premultiplied)
         if count > 2 and bands.dtype in (np.uint8, np.uint16):

@@ -4,14 +4,13 @@ libjpeg decodes what it can of a damaged file, and only warns. Pillow hides the 
 prints them, while simplejpeg raises the first, so that damage can be told from a harmless oddity.
 """
 
-import io
 import re
 import struct
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import JpegImagePlugin
+from PIL import Image
 
 from . import pillow
 from .header import TRUNCATED, Header, ends_with, read_all
@@ -21,10 +20,12 @@ SIGNATURE = b"\xff\xd8\xff"
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SCAN, _APP0, _APP1, _ADOBE, _COMMENT = 0xDA, 0xE0, 0xE1, 0xEE, 0xFE
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MODES = {1: ("L", "L"), 3: ("RGB", "RGB"), 4: ("CMYK", "CMYK;I")}
 _SEQUENTIAL = (0xC0, 0xC1)
 _METADATA = {*range(_APP1, 0xF0), _COMMENT} - {_ADOBE}
 _WITHOUT_CONTENT = {0x00, 0x01, 0xFF, *range(0xD0, 0xDA)}
 _DAMAGE = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
+_SCAN_HEADER = re.compile(rb"\xff\xda\x00([\x08\x0a\x0c\x0e])")
 _ZEROS = bytes(256)
 _FEW_BYTES = 32
 
@@ -38,7 +39,7 @@ def read_header(file: BinaryIO) -> Header:
     """Describe a JPEG file."""
     segments = _segments(file)
     frame = next((s.content for s in segments if s.marker in _FRAMES), None)
-    if frame is None:
+    if frame is None or len(frame) < 6 or frame[5] not in _MODES:
         raise ValueError("its header is damaged")
     bits, height, width, bands = struct.unpack_from(">BHHB", frame)
     if bits != 8:
@@ -46,8 +47,8 @@ def read_header(file: BinaryIO) -> Header:
     notes = [s.content for s in segments if s.marker == _APP1]
     exif = next((note for note in notes if note.startswith(b"Exif\0\0")), None)
     xmp = next((note for note in notes if note.startswith(b"http://ns.adobe.com/xap/")), None)
-    orientation = find_orientation(exif, xmp)
-    return Header((width, height), orientation, lambda: _decode(file, bands), ends_with(file, _END))
+    size, orientation = (width, height), find_orientation(exif, xmp)
+    return Header(size, orientation, lambda: _decode(file, size, bands), ends_with(file, _END))
 
 
 def _segments(file: BinaryIO) -> list[_Segment]:
@@ -64,7 +65,7 @@ def _segments(file: BinaryIO) -> list[_Segment]:
     raise ValueError(TRUNCATED)
 
 
-def _decode(file: BinaryIO, bands: int) -> np.ndarray:
+def _decode(file: BinaryIO, size: tuple[int, int], bands: int) -> np.ndarray:
     if bands in (1, 3):
         try:
             pixels = simplejpeg.decode_jpeg(read_all(file), "GRAY" if bands == 1 else "BGR")
@@ -72,28 +73,30 @@ def _decode(file: BinaryIO, bands: int) -> np.ndarray:
         except ValueError:
             pass
     # What remains drew a warning, or is in CMYK, or has a subsampling that simplejpeg lacks.
-    return pillow.decode(JpegImagePlugin.JpegImageFile(io.BytesIO(_checked(file))))
+    # Pillow's codec is called without its plugin, which applies a global limit on size.
+    mode, stored_mode = _MODES[bands]
+    image = Image.frombytes(mode, size, _checked(file, bands), "jpeg", stored_mode, "")
+    return pillow.to_array(image)
 
 
-def _checked(file: BinaryIO) -> bytes:
+def _checked(file: BinaryIO, bands: int) -> bytes:
     """Return a file's picture without its harmless oddities, and refuse it if it is damaged."""
-    segments = _segments(file)
-    sequential = any(segment.marker in _SEQUENTIAL for segment in segments)
-    header = _plain_header(segments, sequential)
+    header = _plain_header(_segments(file))
     scans, end, _ = file.read().partition(_END)
-    # Some encoders drop their last bits. Others drop the end marker, but a progressive file
-    # without it may lack whole scans.
-    content = b"".join((header, scans, bytes(_FEW_BYTES if end else 0), _END))
-    warning = _warning(content)
-    if not end and (warning or not sequential):
+    # Some encoders drop their last few bits, and others the end marker.
+    if end:
+        scans += bytes(_FEW_BYTES)
+    elif _warning(header, scans):
         raise ValueError(TRUNCATED)
-    if _DAMAGE.search(warning) or _has_blanked_data(header, scans, warning):
+    content = b"".join((header, scans, _END))
+    if _count_coefficients(content) < 64 * bands or _is_damaged(header, scans):
         raise ValueError("part of its picture is missing or damaged")
     return content
 
 
-def _plain_header(segments: list[_Segment], sequential: bool) -> bytes:
+def _plain_header(segments: list[_Segment]) -> bytes:
     """Leave out all that draws a harmless warning, which would hide any later one."""
+    sequential = any(segment.marker in _SEQUENTIAL for segment in segments)
     parts = [_START]
     for marker, content in segments:
         if marker == _APP0 and content.startswith(b"JFIF\0"):
@@ -105,21 +108,40 @@ def _plain_header(segments: list[_Segment], sequential: bool) -> bytes:
     return b"".join(parts)
 
 
-def _has_blanked_data(header: bytes, scans: bytes, warning: str) -> bool:
-    """Whether zeros stand where part of the picture was, as an interrupted copy leaves them.
+def _count_coefficients(content: bytes) -> int:
+    """Count the coefficients, of 64 in each band, that some scan gives down to their last bit."""
+    count = 0
+    for match in _SCAN_HEADER.finditer(content):
+        scan = content[match.end() : match.end() + match[1][0] - 2]
+        first, last, bits = scan[-3:]
+        if not bits & 0x0F:
+            count += scan[0] * (last + 1 - first)
+    return count
 
-    Zeros are valid codes, so libjpeg may only notice that bytes are left over, as it does of a
+
+def _is_damaged(header: bytes, scans: bytes) -> bool:
+    """Whether part of the picture is lost, or is zeros, as an interrupted copy leaves it.
+
+    Zeros are valid codes, so libjpeg may notice only that bytes are left over, as it does of a
     camera's padding. But a picture does not need its padding.
     """
-    left_over = re.search(r"(\d+) extraneous bytes", warning)
-    if not left_over or int(left_over[1]) <= 2 * _FEW_BYTES or _ZEROS not in scans:
+    warning = _warning(header, scans)
+    left_over = re.search(r"(\d+) extraneous bytes before marker 0x(..)", warning)
+    if not left_over:
+        return bool(_DAMAGE.search(warning))
+    count, is_at_end = int(left_over[1]), left_over[2] == "d9"
+    if is_at_end and "instead of RST" in _warning(header, scans[:-count]):
+        return True
+    # A flat picture has true runs of zeros, but leaves few bytes over.
+    if count <= _FEW_BYTES * (1 + is_at_end) or _ZEROS not in scans:
         return False
     before_zeros = scans[: scans.index(_ZEROS) + _FEW_BYTES]
-    return bool(_DAMAGE.search(_warning(header + before_zeros + _END)))
+    return not is_at_end or bool(_DAMAGE.search(_warning(header, before_zeros)))
 
 
-def _warning(content: bytes) -> str:
+def _warning(header: bytes, scans: bytes) -> str:
     """Return libjpeg's first complaint, from decoding at the smallest scale."""
+    content = b"".join((header, scans, _END))
     try:
         is_cmyk = simplejpeg.decode_jpeg_header(content)[2] in ("CMYK", "YCCK")
         simplejpeg.decode_jpeg(content, "CMYK" if is_cmyk else "GRAY", min_height=1, min_width=1)

@@ -1,31 +1,33 @@
 """TIFF files.
 
-tifffile reads the structure, and grey and RGB samples of any type. Pillow decodes what has to be
-converted to colours first: palettes, inks, faxes and the like.
+tifffile reads the structure, palettes, and grey and RGB samples of any type. OpenCV decodes faxes,
+and Pillow converts the other colour spaces, such as CMYK. Those two turn a page upright themselves.
 """
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import struct
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
+import cv2
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import TiffImagePlugin
 
 from . import pillow
 from .bands import is_alpha, merge_bands
-from .header import TRUNCATED, Header
+from .header import TRUNCATED, Header, read_all
 from .orientation import SIDEWAYS, find_orientation
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _YCBCR = 0, 1, 2, 6
-_OLD_JPEG, _JPEG = 6, 7
+_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
+_FAXES, _OLD_JPEG, _JPEG = (2, 3, 4), 6, 7
 _UNSPECIFIED, _PREMULTIPLIED = 0, 1
 
 
@@ -69,6 +71,19 @@ def _pages(tiff: TiffFile) -> Iterator[TiffPage]:
             yield page
     if first is None and index:  # A level that was saved on its own keeps its mark.
         yield tiff.pages.first
+    elif index == 1 and tiff.is_imagej:
+        yield from _rest_of_stack(tiff)
+
+
+def _rest_of_stack(tiff: TiffFile) -> Iterator[TiffPage]:
+    """Yield the pages that ImageJ stores after the first, without directories, past 4 GB."""
+    first = tiff.pages.first
+    for number in range(1, (tiff.imagej_metadata or {}).get("images", 1)):
+        page = copy.copy(first)
+        page.dataoffsets = tuple(offset + number * first.nbytes for offset in first.dataoffsets)
+        yield page
+        if page.dataoffsets[0] >= tiff.filehandle.size:
+            return
 
 
 def _is_level(page: TiffPage, first: TiffPage) -> bool:
@@ -91,8 +106,12 @@ def _describe(file: BinaryIO, page: TiffPage) -> Header:
     size = page.imagewidth, page.imagelength
     stated = page.tags.valueof("Orientation")
     orientation = stated or find_orientation(None, page.tags.valueof("XMP"))
+    if page.compression in _FAXES:
+        size = size[::-1] if stated in SIDEWAYS else size
+        return Header(size, 1, lambda: _decode_fax(file, page))
+    if page.samplesperpixel == 1 and (page.photometric == _PALETTE or page.bitspersample < 8):
+        return Header(size, orientation, lambda: _decode_indices(page))
     if not _holds_plain_samples(page):
-        # Pillow turns a TIFF upright as it decodes it.
         size = size[::-1] if orientation in SIDEWAYS else size
         return Header(size, 1, lambda: _decode_with_pillow(file, page))
     _check_layout(page)
@@ -149,12 +168,16 @@ def _decode(page: TiffPage) -> np.ndarray:
 
 def _read_bands(page: TiffPage) -> np.ndarray:
     """Return the samples as (H, W, C), whether they are stored in planes or not."""
-    # Some codecs would fill in the rest of a strip that was cut short.
+    _check_whole(page)
+    planes = page.asarray(squeeze=False, maxworkers=1, buffersize=1 << 22)[:, 0]
+    return planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
+
+
+def _check_whole(page: TiffPage) -> None:
+    """Refuse a strip that was cut short, whose rest some codecs would fill in."""
     ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
     if page.compression != 1 and max(ends) > page.parent.filehandle.size:
         raise ValueError(TRUNCATED)
-    planes = page.asarray(squeeze=False, maxworkers=1, buffersize=1 << 22)[:, 0]
-    return planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
 
 
 def _is_negative(page: TiffPage) -> bool:
@@ -172,10 +195,30 @@ def _no_data(page: TiffPage) -> float | None:
     return None
 
 
+def _decode_indices(page: TiffPage) -> np.ndarray:
+    """Look pixels up in a palette, or in the few greys of a scan."""
+    if page.photometric == _PALETTE:
+        palette = np.asarray(page.colormap)[::-1].T
+        # Some programs write bytes, where the format asks for 16 bits.
+        table = palette >> 8 if palette.max() > 255 else palette
+    else:
+        greys = np.linspace(0, 255, 2**page.bitspersample).round()
+        table = greys[::-1] if page.photometric == _MIN_IS_WHITE else greys
+    indices = _read_bands(page)[..., 0]
+    return table.astype(np.uint8)[indices.view(np.uint8) if indices.dtype == bool else indices]
+
+
+def _decode_fax(file: BinaryIO, page: TiffPage) -> np.ndarray:
+    _check_whole(page)
+    content, wanted = np.frombuffer(read_all(file), np.uint8), (page.index, page.index + 1)
+    decoded, pages = cv2.imdecodemulti(content, cv2.IMREAD_GRAYSCALE, range=wanted)
+    if not decoded:
+        raise ValueError("it is damaged")
+    return pages[0]
+
+
 def _decode_with_pillow(file: BinaryIO, page: TiffPage) -> np.ndarray:
     file.seek(0)
     image = TiffImagePlugin.TiffImageFile(file)
     image.seek(page.index)
-    # Pillow applies its global limit on size unless it is given the memory to decode into.
-    image.im = Image.new(image.mode, (page.imagewidth, page.imagelength), None).im
     return pillow.decode(image)
