@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from ..datasets.images import read_image
+from ..datasets.scaling import Scaling
 from .coco_scores import RATIO_BINS, CocoScores
 from .ratio_metric import RatioCocoMetric
 
@@ -18,13 +19,20 @@ _SAMPLE_SIDE = 560
 _MAX_CURVES = 12
 
 
-def describe_evaluation(metric: RatioCocoMetric, dataset: Any) -> dict:
+def describe_evaluation(
+    metric: RatioCocoMetric,
+    dataset: Any,
+    training_set: Any = None,
+    score_thr: float | None = None,
+    scaling: Scaling | None = None,
+) -> dict:
     """Return, as plain data, what the report shows of a metric's latest evaluation."""
     classes = list(metric.dataset_meta["classes"])
     indices = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).round().astype(int))
     infos = (dataset.get_data_info(int(index)) for index in indices)
     return {
         "classes": classes,
+        "score_thr": None,
         "scores": {kind: _tables(scores, classes) for kind, scores in metric.scores.items()},
         "samples": [
             _sample(info, metric.predictions[info["img_id"]])
