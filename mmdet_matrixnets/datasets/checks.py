@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError, printable
-from .coco_file import numbers
-from .images import measure_image
+from .images import SUFFIXES, UNSUPPORTED_SUFFIXES, count_pages, measure_image
+from .notes import Notes
+from .outlines import numbers
 from .split import Split
+
+_LABEL_SUFFIXES = (".json", ".xml", ".csv", ".tsv", ".txt", ".yaml", ".yml", ".names")
 
 
 def check_images(split: Split) -> None:
@@ -48,8 +51,8 @@ def check_objects(split: Split) -> None:
         )
     if len(crowds) == len(annotations):
         raise InputError(
-            f"{split.source} has no annotations, or only ones flagged iscrowd, which are ignored. "
-            'Single objects need "iscrowd": 0.'
+            f"{split.source} has no annotations, or only ones flagged iscrowd, which are ignored"
+            f'{split.describe_notes()}. Single objects need "iscrowd": 0.'
         )
 
 
@@ -80,32 +83,85 @@ def _is_mask(mask: Any, size: list[int]) -> bool:
 
 
 def summarize(splits: Mapping[str, Split]) -> list[str]:
-    """Return lines that say what each split holds, and what was left out of it and why."""
-    lines, paths = [], []
+    """Return lines that say what each split holds, and what was left out of it and why.
+
+    Every image and label file of the folder is either used by these splits, or counted.
+    """
+    lines = []
+    paths = {name: split.image_paths() for name, split in splits.items()}
     for name, split in splits.items():
-        coco, notes = split.coco, split.coco.notes.copy()
-        labelled = {entry["image_id"] for entry in coco.annotations}
-        lines.append(
-            f"{name}: {len(coco.images):,} images ({len(coco.images) - len(labelled):,} without "
-            f"objects) and {len(coco.annotations):,} boxes, from {split.source}"
-        )
-        notes["crowd regions are ignored"] = sum(entry["iscrowd"] for entry in coco.annotations)
-        if name == "train":
-            notes["boxes under a pixel wide or high, or flagged ignore, are not learnt"] = sum(
-                min(entry["bbox"][2:]) < 1 or bool(entry.get("ignore"))
-                for entry in coco.annotations
-            )
-        paths.append({os.path.join(split.image_folder, i["file_name"]) for i in coco.images})
+        notes = _cautions(name, split, paths[name])
         if name != "train" and "train" in splits:
             notes["images are in the training split too, which flatters AP"] = len(
-                paths[0] & paths[-1]
+                set(paths[name]).intersection(paths["train"])
             )
-        counts = Counter(entry["category_id"] for entry in coco.annotations)
-        classes = [f"{name} {counts[id_]:,}" for name, id_ in coco.category_ids.items()]
-        shown = ", ".join(classes[:20]) + (", ..." if len(classes) > 20 else "")
-        lines.append(f"  {len(classes)} classes: {shown}")
-        lines += [f"  {note}: {count:,}" for note, count in notes.items() if count]
+        lines += _contents(name, split)
+        lines += [f"  {line}" for line in (*split.coco.notes.lines(), *notes.lines())]
+    if splits and (left := _left_over(splits, set().union(*paths.values())).lines()):
+        lines += [f"Not part of {' or '.join(splits)}:", *(f"  {line}" for line in left)]
     return list(map(printable, lines))
+
+
+def _contents(name: str, split: Split) -> list[str]:
+    coco = split.coco
+    objects = [entry for entry in coco.annotations if not entry["iscrowd"]]
+    labelled = {entry["image_id"] for entry in objects}
+    counts = Counter(entry["category_id"] for entry in objects)
+    classes = [f"{label} {counts[id_]:,}" for label, id_ in coco.category_ids.items()]
+    return [
+        f"{name}: {len(coco.images):,} images ({len(coco.images) - len(labelled):,} without "
+        f"objects) and {len(objects):,} boxes, from {split.source}",
+        f"  {len(classes)} classes: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}",
+    ]
+
+
+def _cautions(name: str, split: Split, paths: list[str]) -> Notes:
+    """Count what was read as it is, but may not be what the user expects."""
+    notes, annotations = Notes(), split.coco.annotations
+    notes["crowds and other marked regions are ignored"] = sum(
+        entry["iscrowd"] for entry in annotations
+    )
+    if name == "train":
+        notes["boxes under a pixel wide or high, or flagged ignore, are not learnt"] = sum(
+            min(entry["bbox"][2:]) < 1 or bool(entry.get("ignore")) for entry in annotations
+        )
+    first: dict[str, str] = {}
+    for label in split.coco.category_ids:
+        if first.setdefault(label.casefold(), label) != label:
+            notes.add("classes differ from another by letter case alone", repr(label))
+    for path in paths:
+        if path.lower().endswith((".tif", ".tiff")) and count_pages(path) > 1:
+            notes.add("TIFF files have later pages, which are not used", split.tree.name(path))
+    return notes
+
+
+def _left_over(splits: Mapping[str, Split], images: set[str]) -> Notes:
+    """Count the folder's images and label files that no split has used or counted."""
+    notes, tree = Notes(), next(iter(splits.values())).tree
+    known = images.union(*(split.accounted for split in splits.values()))
+    for file in tree.files:
+        if file not in known and (kind := _kind(file.lower())):
+            owner = tree.split_of(file)
+            is_others = owner is not None and owner not in splits
+            notes.add(f"files in the folders of {owner}" if is_others else kind, tree.name(file))
+    for file in tree.outputs:
+        if file not in known and _kind(file.lower()):
+            notes.add("files that matrixnets wrote", tree.name(file))
+    return notes
+
+
+def _kind(file: str) -> str | None:
+    if file.endswith(UNSUPPORTED_SUFFIXES):
+        return "images in a format that cannot be read; save them as JPEG or PNG"
+    if file.endswith(SUFFIXES):
+        return "images that the labels do not name"
+    if file.endswith("/predictions.json"):
+        return "files of predictions, which are not labels"
+    return (
+        "other text files, which were not read as labels"
+        if file.endswith(_LABEL_SUFFIXES)
+        else None
+    )
 
 
 def _name(split: Split, entry: dict) -> str:

@@ -6,127 +6,157 @@ import json
 import math
 import os
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
 from ..errors import InputError
-from ..files import write_text
-from .coco_file import CocoFile, read_coco
-from .images import measure_image
+from ..files import OutputFolder
+from .coco_file import CocoFile, covered_area
+from .notes import Notes
+from .tree import Tree
 
-SPLIT_NAMES = {
-    "train": ("train", "train2017", "Train", "training"),
-    "val": ("val", "valid", "val2017", "validation", "Validation", "Val"),
-    "test": ("test", "test-dev2017", "test2017", "Test"),
-}
 _HELD_OUT_SHARE = 0.2
 _MAX_HELD_OUT = 5000
 
 
 @dataclass
 class Split:
-    """Annotations, and the places where their images may be.
+    """Annotations, and where their images are.
 
     Attributes:
         source: The file or folder that the annotations come from.
-        is_derived: Whether they differ from what :func:`read_coco` gives for ``source``.
+        place: The folder from which the images' file names lead.
+        tree: The files of the whole data folder.
+        accounted: The files, beside its images, that the split uses or counts in its notes.
+        is_derived: Whether the annotations differ from what ``read_coco`` gives for ``source``.
+        missing: What to say about images that were not found, once they are needed.
+        unpacked: Holds the images that were embedded in label files. Their names are absolute.
     """
 
     source: Path
     coco: CocoFile
-    places: list[Path]
-    is_derived: bool = False
+    place: Path
+    tree: Tree
+    accounted: set[str]
+    is_derived: bool = True
+    missing: str | None = None
+    unpacked: TemporaryDirectory | None = None
 
-    @classmethod
-    def of_coco(cls, path: Path, places: list[Path]) -> "Split":
-        """Read a COCO file; sizes that it lacks come from the images."""
-        measured = []
-
-        def measure(name: str) -> tuple[int, int]:
-            measured.append(name)
-            paths = [place / form for form in (name, _base_name(name)) for place in places]
-            return measure_image(next(filter(Path.is_file, paths), paths[0]))
-
-        coco = read_coco(path, measure)
-        return cls(path, coco, places, is_derived=bool(measured))
-
-    @cached_property
+    @property
     def image_folder(self) -> Path:
-        """The first place that holds every image.
+        """The folder to which each image's ``file_name`` is joined."""
+        if self.missing:
+            raise InputError(f"{self.source}: {self.missing}")
+        return self.place.resolve()
 
-        Some tools write the paths of the machine that they ran on. Where only the last part of
-        each name can be found, the names are changed to that.
-        """
-        names = [image["file_name"] for image in self.coco.images]
-        places = list(filter(Path.is_dir, self.places))
-        for place in places:
-            if all(os.path.isfile(os.path.join(place, name)) for name in names):
-                return place.resolve()
-        missing = [
-            [place / name for name in names if not (place / name).is_file()] for place in places
-        ]
-        bases = list(map(_base_name, names))
-        for place in places if len(set(bases)) == len(set(names)) else []:
-            listed = {_base_name(name): name for name in os.listdir(place)}
-            missing.append([place / base for base in bases if base not in listed])
-            if not missing[-1]:
-                for image, base in zip(self.coco.images, bases, strict=True):
-                    image["file_name"] = listed[base]
-                self.is_derived = True
-                return place.resolve()
-        fewest = min(missing, key=len)
-        raise InputError(
-            f"{self.source}: {len(fewest)} of its {len(names)} images cannot be found, such as "
-            f"{fewest[0]}. Add them, or remove them from the annotations."
-        )
+    def image_paths(self) -> list[str]:
+        """Return the path of each image as the tree lists it, with links left as they are."""
+        place = str(self.place)
+        return [os.path.normpath(os.path.join(place, i["file_name"])) for i in self.coco.images]
 
     def hold_out(self) -> tuple["Split", "Split"]:
-        """Return a training and a validation part, which depend on the images' names alone.
-
-        Roboflow's augmented copies of one picture stay together.
-        """
+        """Return a training and a validation part, which depend on the images' names alone."""
         labelled = {entry["image_id"] for entry in self.coco.annotations}
-        keys = {image["id"]: _lot(image["file_name"]) for image in self.coco.images}
+        keys = self._lots(labelled)
         with_boxes = sorted({keys[id_] for id_ in labelled})
         if len(with_boxes) < 2:
             raise InputError(
                 f"{self.source} has no validation split, and making one takes at least two "
-                f"images with boxes; it has {len(with_boxes)}"
+                f"images with boxes; it has {len(with_boxes)}{self.describe_notes()}"
             )
         backgrounds = sorted(set(keys.values()) - set(with_boxes))
         share = min(_HELD_OUT_SHARE, _MAX_HELD_OUT / len(keys))
         held = set(with_boxes[: math.ceil(share * len(with_boxes))])
         held.update(backgrounds[: int(share * len(backgrounds))])
         val = {id_ for id_, key in keys.items() if key in held}
-        train, validation = self._part(keys.keys() - val), self._part(val)
-        validation.coco.notes = type(self.coco.notes)()  # They are told once, for the whole.
+        whole = dataclasses.replace(self, accounted=self.accounted.union(self.image_paths()))
+        train, validation = whole._part(keys.keys() - val), whole._part(val)
+        validation.coco.notes = Notes()  # They are told once, for the whole.
         return train, validation
 
-    def annotation_file(self, work_dir: Path) -> Path:
-        """Return a COCO file of this split: the user's, or a new one in the work directory."""
+    def describe_notes(self) -> str:
+        """Return the notes in brackets, for a refusal whose cause may be among them."""
+        lines = self.coco.notes.lines()
+        return f" ({'; '.join(lines)})" if lines else ""
+
+    def annotation_file(self, work_dir: Path, name: str) -> Path:
+        """Return a COCO file of this split: the user's, or a new one in the work directory.
+
+        Args:
+            name: "train", "val", "test" or "all", with which a new file's name begins.
+        """
         if not self.is_derived:
             return self.source.resolve()
-        keys = ("images", "categories", "annotations")
-        text = json.dumps({key: getattr(self.coco, key) for key in keys})
+        out = OutputFolder(work_dir, "--work-dir")
+        if self.unpacked:
+            self._keep_unpacked(out, self.unpacked.name)
+        # pycocotools needs an id on every annotation, takes 0 for "unmatched", and copies "info".
+        annotations = [
+            entry
+            | {"id": id_}
+            | ({"area": covered_area(entry)} if entry.get("segmentation") else {})
+            for id_, entry in enumerate(self.coco.annotations, 1)
+        ]
+        content = {"info": {}, "images": self.coco.images, "categories": self.coco.categories}
+        text = json.dumps(content | {"annotations": annotations}).encode()
         # Named by its content, so that an earlier run's config keeps its own data.
-        path = work_dir / "annotations" / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
-        if not path.exists():
-            write_text(path, text)
-        return path.resolve()
+        return _write_once(out, f"annotations/{name}_{_digest(text)}.json", text)
+
+    def _keep_unpacked(self, out: OutputFolder, temporary: str) -> None:
+        """Copy embedded images to where the run's saved config will still find them."""
+        for image in self.coco.images:
+            if (path := Path(image["file_name"])).is_relative_to(temporary):
+                content = path.read_bytes()
+                name = f"annotations/image_{_digest(content)}/{path.name}"
+                image["file_name"] = str(_write_once(out, name, content))
+
+    def _lots(self, labelled: set) -> dict:
+        """Return a random key for each image's id. Images with one key stay on one side.
+
+        The key comes from the name without its folders, and without the ending of Roboflow's
+        augmented copies. Where a few names recur in many folders, it comes from the folder.
+        """
+        prefix = f"{self.unpacked.name}/" if self.unpacked else ""
+        paths = {
+            image["id"]: PurePosixPath(
+                unicodedata.normalize("NFC", image["file_name"].removeprefix(prefix))
+            )
+            for image in self.coco.images
+        }
+        keys = {id_: path.stem.partition(".rf.")[0] for id_, path in paths.items()}
+        stems = len({keys[id_] for id_ in labelled})
+        if stems * _HELD_OUT_SHARE < 1 and stems < len({paths[id_].parent for id_ in labelled}):
+            keys = dict(zip(paths, _distinct_folders(paths.values()), strict=True))
+        return {id_: hashlib.sha256(os.fsencode(key)).digest() for id_, key in keys.items()}
 
     def _part(self, ids: set) -> "Split":
         images = [image for image in self.coco.images if image["id"] in ids]
         annotations = [entry for entry in self.coco.annotations if entry["image_id"] in ids]
         coco = dataclasses.replace(self.coco, images=images, annotations=annotations)
-        return Split(self.source, coco, self.places, is_derived=True)
+        return dataclasses.replace(self, coco=coco, is_derived=True)
 
 
-def _base_name(name: str) -> str:
-    """The last part of a path, in the Unicode form that macOS does not use."""
-    return unicodedata.normalize("NFC", name.rpartition("/")[2])
+def _distinct_folders(paths: Iterable[PurePosixPath]) -> list[str]:
+    """Return each path's folders without those that all have, which differ between formats."""
+    folders = [path.parent.parts for path in paths]
+    shared = set(folders[0]).intersection(*folders)
+    return ["/".join(part for part in parts if part not in shared) for parts in folders]
 
 
-def _lot(name: str) -> bytes:
-    stem = PurePosixPath(_base_name(name)).stem.partition(".rf.")[0]
-    return hashlib.sha256(os.fsencode(stem)).digest()
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def _write_once(out: OutputFolder, name: str, content: bytes) -> Path:
+    path = out.root / name
+    if not path.exists():
+        try:
+            with out.writing(name) as partial:
+                partial.write_bytes(content)
+        except InputError:
+            # Every process of a distributed run writes the same file, and another was faster.
+            if not path.exists():
+                raise
+    return path.resolve()
