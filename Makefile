@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip -qq --disable-pip-version-check
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc startup -type f ! -name '*.pyc')
-MMDET_FACING := tests/test_config.py tests/engine tests/evaluation tests/datasets/test_transforms.py \
+MMDET_FACING := tests/test_config.py tests/checkpoints tests/evaluation tests/datasets/test_transforms.py \
 	tests/ops/test_mmcv*.py $(patsubst %,tests/cli/test_%.py,commands mmdet_tools survival) \
 	$(patsubst %,tests/models/test_%.py,against_stock detector mask_edge_loss neck tta xgfl zoo)
 
@@ -49,6 +49,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: setup
 	@for name in models soft_nms roi_align data_reading evaluation; do $(BIN)/python -m benchmarks.$$name || exit; done

@@ -20,8 +20,8 @@ from PIL import Image
 
 from benchmarks.generated_coco import SIZE, generate
 from benchmarks.timing import print_table, start
-from mmdet_matrixnets.cli import train
-from mmdet_matrixnets.cli.common import parse_verb
+from mmdet_matrixnets.recipes.options import TrainingOptions
+from mmdet_matrixnets.recipes.training import plan_training
 
 
 def write_folder(root: Path, images: int, with_polygons: bool) -> None:
@@ -40,9 +40,9 @@ def stock(root: Path) -> None:
 
 
 def ours(root: Path) -> None:
-    cfg = train.configure(parse_verb(train, "xretinanet_r50_x19", f"--data={root}"))
+    plan = plan_training(TrainingOptions(config="xretinanet_r50_x19", data=root))
     init_default_scope("mmdet")
-    DATASETS.build(cfg.train_dataloader.dataset)
+    DATASETS.build({**plan.cfg.train_dataloader.dataset, "parsed": plan.parsed})
 
 
 def cost(work: Callable[..., None], *args: Any) -> tuple[float, float]:

@@ -7,26 +7,36 @@ from typing import Any
 
 from mmengine.config import Config
 
-from .compat.config_files import lending_pkg_resources
+from .compat.config_files import read_config_file
 from .errors import InputError
+
+_PREFIX = "mmdet_matrixnets::"
 
 
 def load_config(name: str | Path) -> Config:
-    """Read a config from a path, by a shipped config's name, or as ``mmdet::folder/file.py``."""
-    name = str(name)
+    """Read a config from a path, by a shipped config's name, or as ``mmdet::folder/file.py``.
+
+    It may inherit from a shipped config as ``mmdet_matrixnets::name``.
+    """
+    path = _locate(str(name))
+    if path.suffix not in (".py", ".json", ".yaml", ".yml"):
+        raise InputError(f"{name} is not a config, whose name would end in .py")
+    return read_config_file(path, _PREFIX, _locate)
+
+
+def _locate(name: str) -> Path:
+    root = Path(str(files("mmdet_matrixnets.configs")))
     if name.startswith("mmdet::"):
         path = Path(str(files("mmdet")), ".mim", "configs", name.removeprefix("mmdet::"))
     else:
-        path = Path(name)
-    if not path.is_file():
-        root = Path(str(files("mmdet_matrixnets.configs")))
-        shipped = {file.stem: file for file in sorted(root.glob("[!_]*/*.py"))}
-        stem = name.removesuffix(".py")
-        if stem not in shipped:
-            raise InputError(f"{name} is not a file, nor one of: {', '.join(shipped)}")
-        path = shipped[stem]
-    with lending_pkg_resources():
-        return Config.fromfile(path)
+        path = root / name.removeprefix(_PREFIX) if name.startswith(_PREFIX) else Path(name)
+    if path.is_file():
+        return path
+    shipped = {file.stem: file for file in sorted(root.glob("[!_]*/*.py"))}
+    stem = name.removeprefix(_PREFIX).removesuffix(".py")
+    if stem not in shipped:
+        raise InputError(f"{name} is not a file, nor one of: {', '.join(shipped)}")
+    return shipped[stem]
 
 
 def predicts_masks(cfg: Config) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from .errors import InputError
 
 LEDGER = ".matrixnets"
-PARTIAL_SUFFIX = ".matrixnets-partial"
+PARTIAL_MARK = ".matrixnets-partial"
 
 
 @contextlib.contextmanager
@@ -20,7 +20,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     Args:
         durable: Wait until the content is on the disk, so that it also survives a power cut.
     """
-    partial = path.with_name(f".{path.name[:80]}.{os.getpid()}{PARTIAL_SUFFIX}")
+    # The suffix stays last, since some writers choose their format by it.
+    partial = path.with_name(f".{path.name[:50]}.{os.getpid()}{PARTIAL_MARK}{path.suffix[:8]}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial
@@ -67,6 +68,11 @@ class OutputFolder:
         if not self._entries or path.is_symlink() or not path.exists():
             return False
         return _entry(name, path) in self._entries
+
+    def has_written(self, name: str | Path) -> bool:
+        """Whether this package ever wrote to a name here, whatever the file holds now."""
+        start = json.dumps([str(Path(name))])[:-1].encode()
+        return any(entry.startswith(start) for entry in self._entries)
 
     def is_free(self, name: str | Path) -> bool:
         """Whether writing to a name would destroy nothing of the user's."""

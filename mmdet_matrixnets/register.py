@@ -1,12 +1,10 @@
 """Import this module to add every component of the package to MMDetection's registries."""
 
-import contextlib
-import io
+from .compat.imports import importing_the_stack
 
-# MMDetection prints a line for each optional package of its own that it lacks.
-with contextlib.redirect_stdout(io.StringIO()):
-    import mmdet.datasets  # noqa: F401
+with importing_the_stack():
+    from . import engine, evaluation, models
+    from .checkpoints import schemes
+    from .datasets import coco_dataset, transforms
 
-from . import datasets, engine, evaluation, models
-
-__all__ = ["datasets", "engine", "evaluation", "models"]
+__all__ = ["coco_dataset", "engine", "evaluation", "models", "schemes", "transforms"]

@@ -15,6 +15,7 @@ from mmdet.structures.mask import PolygonMasks
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 
+from mmdet_matrixnets import register  # noqa: F401
 from mmdet_matrixnets.config import load_config
 
 ROOT = Path(__file__).parents[1]
@@ -70,13 +71,13 @@ def tiny(name, num_classes=None):
     return options | classes
 
 
-def quick_run(name):
-    """Command-line options for a tiny model that loads its data in the main process."""
+def quick_settings(name):
+    """Settings for a tiny model that loads its data in the main process."""
     options = tiny(name) | {"randomness.seed": 0}
     for loader in ("train", "val", "test"):
         options[f"{loader}_dataloader.num_workers"] = 0
         options[f"{loader}_dataloader.persistent_workers"] = False
-    return ["--cfg-options", *as_options(options)]
+    return options
 
 
 def build_model(name=SMALL, options=TINY):

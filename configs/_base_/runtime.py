@@ -2,4 +2,4 @@ _base_ = "mmdet::_base_/default_runtime.py"
 
 custom_imports = dict(imports=["mmdet_matrixnets.register"])
 runner_type = "MatrixRunner"
-default_hooks = dict(checkpoint=dict(max_keep_ckpts=2), work_dir=dict(type="WorkDirHook"))
+default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))

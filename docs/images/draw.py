@@ -9,7 +9,6 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from mmdet_matrixnets import Detector
-from mmdet_matrixnets.apis.drawing import draw_detections
 from mmdet_matrixnets.matrix import MatrixLayout
 
 HERE, DEMO = Path(__file__).parent, Path("work_dirs/demo")
@@ -22,7 +21,7 @@ def demo_detections(zoom: int = 2) -> None:
         found = detector(path)
         found.boxes *= zoom
         image = cv2.resize(cv2.imread(str(path)), None, fx=zoom, fy=zoom)
-        pictures.append(np.pad(draw_detections(image, found, 0.3), [(0, 0), (0, 4), (0, 0)]))
+        pictures.append(np.pad(found.plot(image), [(0, 0), (0, 4), (0, 0)]))
     Image.fromarray(np.hstack(pictures)[:, :-4]).save(HERE / "demo.jpg", quality=88)
 
 

@@ -1,31 +1,26 @@
 """A trained model, ready for images."""
 
-from collections.abc import Iterable
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from mmcv.transforms import Compose
-from mmdet.datasets import CocoDataset
-from mmdet.registry import MODELS
-from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import DefaultScope
 
-from ..checkpoints.embedded_config import read_embedded_config
-from ..checkpoints.fit_check import check_fits
-from ..checkpoints.reading import read_checkpoint, trained_classes, weights_only
-from ..compat.allocator import reuse_freed_memory
-from ..compat.precision import has_fast_amp
-from ..config import innermost, load_config, set_num_classes
-from ..datasets.images import check_size, read_image
 from ..errors import InputError
-from ..models.speedups import prepare_for_inference
-from .detections import Detections
-from .folder_prediction import predict_files
+from ..files import OutputFolder
+from ..inference.batch_prediction import name_files, predict_files
+from ..inference.label_folder import LabelFolder
+from ..inference.network import Network
+from ..inference.selection import Classes, Selection
+from ..inference.sinks import CocoWriter, Pictures, Sink
+from ..inference.sources import as_image, read_source
+from ..results import Detections
+from ..results.drawing import DEFAULT_SCORE_THR
+from ..results.origin import Origin
 
-_COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+_IMAGES_AT_ONCE = 16
 
 
 class Detector:
@@ -36,12 +31,14 @@ class Detector:
         config: Only for a checkpoint that carries none, or whose parts need importing.
         device: The GPU if there is one, by default.
         amp: Use fp16 on a GPU, or bfloat16 on a CPU that has it.
+        scale: Resize every image by this factor, in place of the checkpoint's rule.
 
     Attributes:
         classes: The name of each label.
         category_ids: The id that the training data gave each label.
-        pipeline: The transforms that an image goes through.
-        input_size: The (height, width) that held every validation input, if that is known.
+        score_thr: The threshold with the best F1 in validation, if the checkpoint has one.
+        pixel_range: The values of a deep image that become black and white, if training had any.
+        model: MMDetection's detector, in evaluation mode.
     """
 
     def __init__(
@@ -50,96 +47,133 @@ class Detector:
         config: str | Path | None = None,
         device: str | torch.device | None = None,
         amp: bool = False,
+        scale: float | None = None,
     ) -> None:
-        try:
-            self.device = torch.empty(0, device=device or get_device()).device
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(f"cannot use the device {device!r}: {error}") from None
-        state = read_checkpoint(checkpoint)
-        model_cfg, pipeline = _settings(state, config)
-        self.classes = trained_classes(state)
-        if not self.classes:
-            raise InputError(f"{checkpoint} does not name its classes in meta['dataset_meta']")
-        is_coco = self.classes == CocoDataset.METAINFO["classes"]
-        stated = (state["meta"].get("dataset_meta") or {}).get("category_ids")
-        self.category_ids = tuple(
-            stated or (_COCO_IDS if is_coco else range(1, len(self.classes) + 1))
-        )
-        self.input_size = state["meta"].get("input_size")
-        set_num_classes(model_cfg, len(self.classes))
-        with (
-            DefaultScope.overwrite_default_scope("mmdet"),
-            weights_only("a file that the config names"),
-        ):
-            model = revert_sync_batchnorm(MODELS.build(model_cfg))
-            self.pipeline = Compose([step for step in pipeline if not _loads(step)])
-        check_fits(state, model, None)
-        model.load_state_dict(state["state_dict"], strict=False)
-        prepare_for_inference(model)
-        self.model = model.to(self.device)
-        self._dtype = "float32" if pipeline[0].get("to_float32") else "uint8"
-        self._amp = amp and has_fast_amp(self.device)
-        if self.device.type == "cpu":
-            reuse_freed_memory()
+        if not isinstance(checkpoint, str | os.PathLike):
+            raise InputError(
+                f"a checkpoint is a path or a URL, and not {type(checkpoint).__name__}"
+            )
+        network = self.network = Network(checkpoint, config, device, amp, scale)
+        self.classes, self.category_ids = network.classes, network.category_ids
+        self.score_thr, self.pixel_range = network.score_thr, network.pixel_range
+        self.model, self.device = network.model, network.device
 
-    def __call__(self, image: str | Path | np.ndarray, score_thr: float = 0.0) -> Detections:
-        """Detect objects in a file, or in an (H, W, 3) array of BGR bytes as OpenCV reads them."""
-        if not isinstance(image, np.ndarray):
-            image = read_image(image)
-        if image.ndim != 3 or image.shape[2] != 3 or image.dtype != np.uint8:
-            raise InputError(f"an image must be (H, W, 3) uint8, not {image.shape} {image.dtype}")
-        shape = image.shape[:2]
-        check_size("the image", *shape[::-1])
-        pixels = np.ascontiguousarray(image, self._dtype)
-        data = self.pipeline(
-            {"img": pixels, "img_shape": shape, "ori_shape": shape, "img_id": 0, "img_path": None}
-        )
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=self._amp):
-            (result,) = self.model.test_step({key: [value] for key, value in data.items()})
-        found = result.pred_instances
-        order = found.scores.argsort(descending=True, stable=True)
-        found = found[order[found.scores[order] >= score_thr]].cpu()
-        labels = found.labels.tolist()
-        return Detections(
-            found.bboxes.float().numpy(),
-            found.scores.float().numpy(),
-            found.labels.numpy(),
-            [self.classes[label] for label in labels],
-            [self.category_ids[label] for label in labels],
-            found.masks.numpy() if "masks" in found else None,
-        )
+    def __call__(
+        self,
+        image: Any,
+        score_thr: float | None = None,
+        *,
+        classes: Classes = None,
+        iou: float | None = None,
+        agnostic: bool = False,
+    ) -> Any:
+        """Return an image's :class:`Detections`, or a list of them for a list or a 4-D batch.
+
+        Args:
+            image: A path; a PIL image; an (H, W) or (H, W, 3) array of any depth, in OpenCV's BGR
+                order; or a (C, H, W) RGB tensor of integers, or of floats from 0 to 1.
+            score_thr: The least score to return. By default it is ``self.score_thr``, or else 0.
+            classes: The names or labels to keep.
+            iou: Use ordinary NMS at this IoU, in place of the model's own suppression.
+            agnostic: Let a box also suppress those of other classes, at ``iou`` or else at 0.5.
+        """
+        selection = self._selection(score_thr, classes, iou, agnostic)
+        if not (isinstance(image, list | tuple) or getattr(image, "ndim", None) == 4):
+            return self._detect([as_image(image, self.pixel_range)], selection)[0]
+        results: list[Detections] = []
+        for start in range(0, len(image), _IMAGES_AT_ONCE):
+            origins = [as_image(each, self.pixel_range) for each in image[start:][:_IMAGES_AT_ONCE]]
+            results += map(_without_file_pixels, self._detect(origins, selection))
+        return results
+
+    def stream(
+        self,
+        source: Any,
+        score_thr: float | None = None,
+        *,
+        classes: Classes = None,
+        iou: float | None = None,
+        agnostic: bool = False,
+        frame_step: int = 1,
+    ) -> Iterator[Detections]:
+        """Yield the detections of one image, page or frame at a time. ``origin`` says which.
+
+        Args:
+            source: A folder, a video, a TIFF with pages, a camera's number, a stream's URL, or any
+                iterable of images.
+            frame_step: Take only every so many frames.
+        """
+        selection = self._selection(score_thr, classes, iou, agnostic)
+        origins = read_source(source, self.pixel_range, _checked_step(frame_step))
+        return (self._detect([origin], selection)[0] for origin in origins)
 
     def predict(
         self,
         inputs: str | Path | Iterable[str | Path],
         out: str | Path,
-        score_thr: float = 0.3,
+        score_thr: float | None = None,
         pictures: bool = True,
+        *,
+        format: str | None = None,
+        classes: Classes = None,
+        iou: float | None = None,
+        agnostic: bool = False,
+        frame_step: int = 1,
     ) -> list[InputError]:
-        """Write ``predictions.json`` and pictures for images and folders, as the command does.
+        """Write ``predictions.json`` and pictures for images, videos and folders, as the command.
 
         Args:
-            score_thr: The least score to draw. The JSON file has every detection.
+            score_thr: The least score in pictures and labels; ``self.score_thr`` by default, or
+                else 0.3. The JSON file has every detection.
+            format: Also write labels with their images: "yolo", "voc", "labelme", "csv" or "coco".
 
         Returns:
             One error for each file that could not be read, and was left out.
         """
-        sources = [inputs] if isinstance(inputs, str | Path) else inputs
-        categories = dict(zip(self.classes, self.category_ids, strict=True))
-        return predict_files(
-            self, categories, list(map(Path, sources)), Path(out), score_thr if pictures else None
+        if score_thr is None:
+            score_thr = DEFAULT_SCORE_THR if self.score_thr is None else self.score_thr
+        selection = dataclasses.replace(
+            self._selection(score_thr, classes, iou, agnostic), score_thr=0
         )
+        folder, frame_step = OutputFolder(out), _checked_step(frame_step)
+        sources = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        files = name_files(list(map(Path, sources)), folder)
+        categories = dict(zip(self.classes, self.category_ids, strict=True))
+        sinks: list[Sink] = [CocoWriter(folder, "predictions.json", categories)]
+        if pictures:
+            sinks.append(Pictures(folder, score_thr, frame_step))
+        if format:
+            sinks.append(LabelFolder(folder, format, categories, score_thr, files))
+
+        def detect(origin: Origin) -> Detections:
+            return self._detect([origin], selection)[0]
+
+        return predict_files(detect, files, folder, sinks, self.pixel_range, frame_step)
+
+    def _selection(
+        self, score_thr: float | None, classes: Classes, iou: float | None, agnostic: bool
+    ) -> Selection:
+        score_thr = (self.score_thr or 0.0) if score_thr is None else score_thr
+        return Selection.of(self.classes, score_thr, classes, iou, agnostic)
+
+    def _detect(self, origins: Sequence[Origin], selection: Selection) -> list[Detections]:
+        results = []
+        outputs = self.network([origin.read() for origin in origins], selection.iou)
+        for origin, (boxes, scores, labels, masks) in zip(origins, outputs, strict=True):
+            rows = selection.rows(boxes, scores, labels)
+            kept = boxes[rows], scores[rows], labels[rows], None if masks is None else masks[rows]
+            results.append(Detections.of_arrays(*kept, self.classes, self.category_ids, origin))
+        return results
 
 
-def _settings(state: dict, config: str | Path | None) -> tuple[Any, list[dict]]:
-    if config:
-        cfg = load_config(config)
-        return cfg.model, innermost(cfg.test_dataloader.dataset).pipeline
-    if "cfg" not in state["meta"]:
-        raise InputError("the checkpoint carries no config; name the one that it fits, as --config")
-    embedded = read_embedded_config(state["meta"]["cfg"])
-    return embedded.model, embedded.pipeline
+def _without_file_pixels(found: Detections) -> Detections:
+    """A long list of files must not stay in memory; ``plot`` reads one again."""
+    if found.origin.path:
+        found.origin = found.origin._replace(pixels=None)
+    return found
 
 
-def _loads(step: dict) -> bool:
-    return str(step["type"]).removeprefix("mmdet.").startswith("Load")
+def _checked_step(frame_step: int) -> int:
+    if not (isinstance(frame_step, int) and frame_step > 0):
+        raise InputError(f"--frame-step must be at least 1, got {frame_step!r}")
+    return frame_step

@@ -14,6 +14,11 @@ from ..errors import InputError
 _UNREGISTERED = {"nms": ("nms", "soft_nms"), "roi_layer": ("RoIAlign", "RoIPool")}
 # These fetch weights, import packages or reach remote storage.
 _DROPPED = ("init_cfg", "pretrained", "_scope_", "backend_args", "file_client_args")
+# Prediction follows these without importing MMDetection's transforms, which takes half a second.
+_USUAL_STEPS = (
+    *("LoadImageFromFile", "LoadAnnotations", "PackDetInputs"),
+    *("Resize", "ShrinkToFit", "ScaleImage", "CenterOnCanvas"),
+)
 # These evaluate an argument, or run or unpickle a file that one names.
 _REFUSED = (
     "AppearanceFreeLink",
@@ -31,16 +36,27 @@ def read_embedded_config(text: str) -> ConfigDict:
             name anything but registered components.
     """
     try:
-        statements = ast.parse(text).body
-        values = dict(map(_assignment, statements))
+        values = parse_printed_config(text)
         dataset = innermost(values["test_dataloader"]["dataset"])
         parts = {"model": values["model"], "pipeline": dataset["pipeline"]}
-    except (SyntaxError, ValueError, TypeError, KeyError, RecursionError):
+    except (ValueError, TypeError, KeyError):
         raise InputError(
             "the checkpoint's config is not plain data with a model and a test pipeline, and is "
             "never run as code. Name the config that it was trained with, as --config."
         ) from None
     return ConfigDict(_checked(parts))
+
+
+def parse_printed_config(text: str) -> dict:
+    """Return all values of a config that MMEngine has printed, unchecked and so not to be built.
+
+    Raises:
+        ValueError: If the text is more than assignments of plain values.
+    """
+    try:
+        return dict(map(_assignment, ast.parse(text).body))
+    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
+        raise ValueError("the config is not plain data") from error
 
 
 def _assignment(statement: ast.stmt) -> tuple[str, Any]:
@@ -85,9 +101,11 @@ def _checked(node: Any, key: str = "") -> Any:
 
 def _is_registered(kind: Any) -> bool:
     """``Registry.get`` would import any name that it does not know."""
-    registries = (MODELS, TASK_UTILS, TRANSFORMS)
-    for registry in registries:
-        registry.import_from_location()
     name = str(kind).removeprefix("mmdet.")
-    known = any(name in r.module_dict or name in r.parent.module_dict for r in registries)
-    return known and name not in _REFUSED
+    if name in _USUAL_STEPS:
+        return True
+    for registry in (MODELS, TASK_UTILS, TRANSFORMS):
+        registry.import_from_location()
+        if name in registry.module_dict or name in registry.parent.module_dict:
+            return name not in _REFUSED
+    return False

@@ -1,23 +1,19 @@
 """Refuse a checkpoint that would silently give another model or run than was asked for."""
 
-import copy
 import re
 from collections.abc import Sequence
 
-import torch
 from mmdet.models.backbones import ResNet
-from mmdet.registry import MODELS
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, Runner
-from torch import Tensor, nn
+from torch import nn
 
-from ..config import set_num_classes
+from ..datasets.classes import describe_classes
 from ..errors import InputError
-from .reading import read_checkpoint, trained_classes, weights_only
+from .reading import read_checkpoint, trained_classes
+from .schemes import without_scheme
 
 _REMEDY = "Use the config and the options that it was trained with."
-# A matrix has these once for each layer, or only if it has layers on that side of the diagonal.
-_PER_LAYER = re.compile(r"\.(scales|norms)\.\d+\.|\.(wide|tall)_conv\.")
 
 
 def describe_layout(model: nn.Module) -> dict | None:
@@ -36,36 +32,18 @@ def check_fits(checkpoint: dict, model: nn.Module, classes: Sequence[str] | None
             f"{describe_classes(classes)}. Pass --data with the folder that it was trained on, or "
             "fine-tune it with `matrixnets train --load-from CHECKPOINT`."
         )
-    _check_weights(checkpoint["state_dict"], unwrap(model).state_dict())
+    check_weights(checkpoint["state_dict"], unwrap(model).state_dict())
     layout = checkpoint["meta"].get("layout")
     if layout and layout != describe_layout(model):
         raise InputError(f"the checkpoint has another layout, {layout}. {_REMEDY}")
-
-
-def fine_tuning_weights(
-    checkpoint: dict, model: nn.Module, model_cfg: dict, classes: Sequence[str] | None
-) -> dict[str, Tensor]:
-    """Return the weights to start from: all but those that belong to other classes or layers."""
-    given, needed = checkpoint["state_dict"], unwrap(model).state_dict()
-    anew: set[str] = set()
-    if trained_classes(checkpoint) != tuple(classes or ()):
-        other = _with_classes(model_cfg, len(classes or ()) + 2).state_dict()
-        anew = {key for key in needed if other[key].shape != needed[key].shape}
-        if not trained_classes(checkpoint):  # Only the shapes can tell.
-            anew = {
-                key for key in anew if key not in given or given[key].shape != needed[key].shape
-            }
-    if checkpoint["meta"].get("layout") != describe_layout(model):
-        anew |= {key for key in needed if _PER_LAYER.search(key) and key not in given}
-    _check_weights(given, {key: value for key, value in needed.items() if key not in anew})
-    return needed | {key: given[key] for key in needed.keys() & given.keys() - anew}
 
 
 def check_pretrained(module: nn.Module, init_cfg: dict) -> None:
     """Refuse backbone weights of which MMEngine would skip some, with only a warning."""
     if isinstance(module, ResNet):
         prefix = f"{init_cfg['prefix'].rstrip('.')}." if init_cfg.get("prefix") else ""
-        weights = read_checkpoint(init_cfg["checkpoint"])["state_dict"]
+        source = without_scheme(init_cfg["checkpoint"])
+        weights = read_checkpoint(source)["state_dict"]
         # Norms and plug-ins may differ from those of the pretrained network.
         given, needed = (
             {f"backbone.{key}": value for key, value in part if re.search(r"conv\d\.weight", key)}
@@ -74,10 +52,8 @@ def check_pretrained(module: nn.Module, init_cfg: dict) -> None:
                 module.state_dict().items(),
             )
         )
-        remedy = (
-            f"{init_cfg['checkpoint']} must hold this ResNet's weights, under torchvision's keys."
-        )
-        _check_weights(given, needed, remedy)
+        remedy = f"{source} must hold this ResNet's weights, under torchvision's keys."
+        check_weights(given, needed, remedy)
 
 
 def check_resumable(checkpoint: dict, runner: Runner) -> None:
@@ -101,16 +77,12 @@ def unwrap(model: nn.Module) -> nn.Module:
     return model
 
 
-def describe_classes(classes: Sequence[str]) -> str:
-    shown = ", ".join(map(repr, classes[:8]))
-    return f"{len(classes)} classes ({shown}{', ...' if len(classes) > 8 else ''})"
-
-
-def _check_weights(
+def check_weights(
     given: dict,
     needed: dict,
     remedy: str = f"{_REMEDY} The authors' files need `matrixnets convert` first.",
 ) -> None:
+    """Raise ``InputError`` unless one state dict has each tensor of another, in its shape."""
     unfit = [key for key in needed if getattr(given.get(key), "shape", None) != needed[key].shape]
     # A deeper backbone or tower has every tensor of a shallower one, so the surplus counts too.
     deeper = re.compile(r"backbone\.layer|.*\.(hidden|cls_convs|reg_convs)\.\d+\.conv\.")
@@ -121,10 +93,3 @@ def _check_weights(
             f"the checkpoint does not fit the config: {len(unfit)} tensors are missing, surplus or "
             f"of another shape, such as {unfit[0]}. {remedy}"
         )
-
-
-def _with_classes(model_cfg: dict, count: int) -> nn.Module:
-    model_cfg = copy.deepcopy(model_cfg)
-    set_num_classes(model_cfg, count)
-    with torch.random.fork_rng([]), weights_only("a file that the config names"):
-        return MODELS.build(model_cfg)

@@ -1,24 +1,23 @@
 """Read checkpoints without running code from them, and find the last whole one."""
 
-import contextlib
-import hashlib
-import os
+import io
 import pickle
 import re
 import struct
 import warnings
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.runner import CheckpointLoader
-from mmengine.utils import apply_to
+from mmengine import fileio
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 
+from ..compat.registries import STACK_LOCK
 from ..errors import InputError
+from .sources import local_file
 
 # Files without a version, MMDetection's among them, are read alike; they lack meta["metrics"].
 FORMAT_VERSION = 1
@@ -51,42 +50,28 @@ for _function in (np.zeros(0).__reduce__()[0], np.float64().__reduce__()[0]):
         _ALLOWED.append((_function, f"numpy.{_core}.multiarray.{_function.__name__}"))  # type: ignore[union-attr]
 
 
-@contextlib.contextmanager
-def weights_only(source: object) -> Iterator[None]:
-    """Make every ``torch.load`` in the block refuse code, even one that MMEngine retries."""
-    names = ("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
-    saved = {name: os.environ.pop(name) for name in names if name in os.environ}
-    os.environ[names[0]] = "1"
+def read_plain(source: str | Path) -> Any:
+    """Read a file, a URL or any of MMEngine's schemes onto the CPU, as tensors and plain values."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected pickle protocol|Environment variable TORCH")
-            yield
-    except pickle.UnpicklingError:
-        raise InputError(
-            f"{source} is not a whole file of plain PyTorch weights. Loading anything else could "
-            "run code from it; save the weights again as tensors, numbers and text only."
-        ) from None
-    finally:
-        del os.environ[names[0]]
-        os.environ.update(saved)
-
-
-def read_checkpoint(source: str | Path) -> dict:
-    """Read a file, a URL or any of MMEngine's schemes onto the CPU, as plain data.
-
-    The result has a ``meta`` and a ``state_dict``, even if the file holds only weights.
-    """
-    try:
-        with weights_only(source):
-            content = _load(str(source))
+        return _load(str(source))
     except InputError:
         raise
     except FileNotFoundError:
         raise InputError(f"the checkpoint {source} does not exist") from None
     except OSError as error:
         raise InputError(f"the checkpoint {source} cannot be read: {error}") from None
+    except pickle.UnpicklingError:
+        raise InputError(
+            f"{source} is not a whole file of plain PyTorch weights. Loading anything else could "
+            "run code from it; save the weights again as tensors, numbers and text only."
+        ) from None
     except (RuntimeError, EOFError, LookupError, ValueError, struct.error, SafetensorError):
         raise InputError(f"{source} is not a whole file of plain PyTorch weights") from None
+
+
+def read_checkpoint(source: str | Path) -> dict:
+    """Read plain data with a ``meta`` and a ``state_dict``, even if the file is only weights."""
+    content = read_plain(source)
     checkpoint = (
         content
         if isinstance(content, dict) and "state_dict" in content
@@ -113,34 +98,30 @@ def read_checkpoint(source: str | Path) -> dict:
 
 
 def _load(source: str) -> Any:
-    is_url = source.startswith(("http://", "https://"))
-    if not is_url and (re.match(r"[\w:-]+://", source) or source.endswith(".safetensors")):
-        return CheckpointLoader.load_checkpoint(source, "cpu")
-    with torch.serialization.safe_globals(_ALLOWED):
-        if is_url:
-            # The hub would cache every URL that ends in best.pth under one name.
-            name = f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.pth"
-            return torch.hub.load_state_dict_from_url(
-                source, map_location="cpu", file_name=name, weights_only=True
-            )
-        path = Path(source).expanduser()
-        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-
-
-def make_plain(checkpoint: dict) -> None:
-    """Stamp a checkpoint, and leave nothing in it that ``weights_only=True`` would refuse."""
-    checkpoint["meta"]["format_version"] = FORMAT_VERSION
-    checkpoint.get("message_hub", {})["log_scalars"] = {}
-    for key in checkpoint.keys() - {"state_dict"}:
-        checkpoint[key] = apply_to(
-            checkpoint[key], lambda x: isinstance(x, np.generic), np.generic.item
-        )
+    path = local_file(source)
+    if path and path.suffix == ".safetensors":
+        # No backbone has ImageNet's classifier.
+        return {key: value for key, value in load_file(path).items() if not key.startswith("fc.")}
+    # PyTorch keeps one list of allowed classes for the whole process.
+    with STACK_LOCK, torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected pickle protocol|Environment variable TORCH")
+        file = path or io.BytesIO(fileio.get(source))
+        content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path or ""))
+    if source.startswith("mmcls://"):
+        weights = content.get("state_dict", content).items()
+        return {k.removeprefix("backbone."): v for k, v in weights if k.startswith("backbone.")}
+    return content
 
 
 def trained_classes(checkpoint: dict) -> tuple[str, ...]:
     """Return the classes of a checkpoint, or nothing if it does not say."""
     meta = checkpoint["meta"]
     return tuple((meta.get("dataset_meta") or {}).get("classes") or meta.get("CLASSES") or ())
+
+
+def trained_pixel_range(checkpoint: dict) -> tuple[float, float] | None:
+    """Return the values of a deep image that the model saw as black and white, if it has them."""
+    return (checkpoint["meta"].get("dataset_meta") or {}).get("pixel_range")
 
 
 def numbered_checkpoints(folder: Path, template: str) -> dict[int, Path]:

@@ -1,19 +1,25 @@
-"""The ``matrixnets`` command. Each verb is a module with ``add_arguments`` and ``run``."""
+"""The ``matrixnets`` command.
+
+Each verb is a module with ``add_arguments`` and ``run``, which calls into ``apis``. None imports
+PyTorch before it runs, so that ``--help`` answers at once.
+"""
 
 import argparse
 import errno
-import importlib
+import logging
+import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 
-from .. import __version__
 from ..errors import DivergenceError, InputError, printable
 
 _VERBS = {
     "demo": "train and test a small model on generated scenes",
-    "train": "train a config",
+    "train": "train a detector",
     "test": "evaluate a checkpoint",
-    "predict": "detect objects in images and folders",
+    "predict": "detect objects in images, folders and videos",
     "analyze": "draw a data set's boxes over the matrix, and fit a config to them",
     "export": "write a checkpoint as ONNX, decoding and suppression included",
     "convert": "convert a checkpoint of the authors' implementation",
@@ -22,24 +28,38 @@ _VERBS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a verb; ``argv`` defaults to the process's arguments."""
-    argv = sys.argv[1:] if argv is None else argv
+    argv = list(sys.argv[1:] if argv is None else argv)
+    # torch.distributed.launch puts this before the verb, and also sets LOCAL_RANK.
+    argv = argv[1:] if argv and argv[0].startswith(("--local-rank=", "--local_rank=")) else argv
     parser = argparse.ArgumentParser("matrixnets", description="MatrixNets for MMDetection.")
-    parser.add_argument("--version", action="version", version=__version__)
+    version = import_module("..", __name__).__version__ if "--version" in argv else ""
+    parser.add_argument("--version", action="version", version=version)
     verbs = parser.add_subparsers(title="verbs", required=True, metavar="VERB")
     for name, summary in _VERBS.items():
-        verb_parser = verbs.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        # Importing MMDetection takes seconds, so only the verb that was asked for is loaded.
-        if list(argv[:1]) == [name]:
-            importlib.import_module("..register", __name__)
-            verb = importlib.import_module(f"{__name__}.{name}")
-            verb.add_arguments(verb_parser)
-            verb_parser.set_defaults(run=verb.run)
-    args = parser.parse_args(argv)
+        verb = import_module(f".{name}", __name__)
+        verb_parser = verbs.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        verb.add_arguments(verb_parser)
+        if argv[:1] == [name]:
+            # Options may stand between the positional arguments.
+            _run(verb, verb_parser.parse_intermixed_args(argv[1:]), resumes=name == "train")
+            return
+    parser.parse_args(argv)
+
+
+def _run(verb: ModuleType, args: argparse.Namespace, resumes: bool) -> None:
+    remedy = "repeat the command" + " with --resume" * resumes
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Our own message names the file.
     try:
-        args.run(args)
+        verb.run(args)
+    except KeyboardInterrupt:
+        print(
+            f"matrixnets: interrupted. Finished files are kept; to go on, {remedy}.",
+            file=sys.stderr,
+        )
+        sys.exit(128 + signal.SIGINT)
     except (InputError, DivergenceError, OSError) as error:
         # An error in a data loader's worker arrives with that worker's traceback as its message.
-        lines = str(error).rpartition("errors.InputError: ")[2].strip().split("\n")
+        message = str(error).rpartition("errors.InputError: ")[2].strip()
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            lines.append("Make room; `matrixnets train` then continues with --resume.")
-        sys.exit("matrixnets: error: " + "\n".join(map(printable, lines)))
+            message += f". Make room, and {remedy}."
+        sys.exit("matrixnets: error: " + "\n".join(map(printable, message.split("\n"))))

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..apis import Detector
+from .. import apis
 from ..errors import InputError
-from ..export import export_onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.output.suffix.lower() != ".onnx":
         raise InputError(f"the output's name must end in .onnx, unlike {args.output}")
-    detector = Detector(args.checkpoint, args.config, "cpu")
+    detector = apis.Detector(args.checkpoint, args.config, "cpu")
+    from ..export import export_onnx  # It imports PyTorch.
+
     print("Converting the model; this can take a minute or two.", flush=True)
     prepare, agreement = export_onnx(detector, args.output, args.size, args.check)
     (height, width), longest = prepare.input_size, prepare.scaling.max_sides[0]
     print(f"Wrote {args.output}, for inputs {height} high and {width} wide.")
     if args.size and max(args.size) > 1.2 * longest:
         print(f"Pictures are still scaled to at most {longest} pixels, as the model was tested.")
-    if not (args.size or detector.input_size):
+    if not (args.size or detector.network.input_size):
         print("The checkpoint does not say how large its images were. Pass their --size to fit it.")
     print(f"ONNX Runtime against PyTorch: {agreement}.")

@@ -3,19 +3,35 @@
 import argparse
 from pathlib import Path
 
-from ..apis import Detector
+from .. import apis
 from ..errors import InputError
+from .common import add_model_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a file or a URL")
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images and folders")
+    parser.add_argument(
+        "inputs", nargs="+", type=Path, metavar="INPUT", help="images, videos and folders"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
     parser.add_argument(
-        "--score-thr", type=float, default=0.3, help="the least score to draw; default: 0.3"
+        "--score-thr",
+        type=float,
+        help="the least score in pictures and labels; default: the one that validated best",
     )
-    parser.add_argument("--no-pictures", action="store_true", help="write only predictions.json")
-    parser.add_argument("--amp", action="store_true", help="use mixed precision, on GPU or CPU")
+    parser.add_argument(
+        "--format",
+        choices=["yolo", "voc", "labelme", "csv", "coco"],
+        help="also write labels with their images, for a labelling tool or train --data",
+    )
+    parser.add_argument("--no-pictures", action="store_true", help="draw nothing")
+    parser.add_argument("--classes", nargs="+", metavar="NAME", help="keep only these classes")
+    parser.add_argument("--iou", type=float, help="suppress boxes that overlap by more than this")
+    parser.add_argument("--agnostic", action="store_true", help="suppress across classes too")
+    parser.add_argument(
+        "--frame-step", type=int, default=1, metavar="N", help="take every Nth frame of a video"
+    )
+    add_model_arguments(parser)
     parser.add_argument("--device", help="such as cpu or cuda:1; default: the GPU, if there is one")
     parser.add_argument(
         "--config", help="for a checkpoint that carries none, or has your own parts"
@@ -23,9 +39,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    detector = Detector(args.checkpoint, args.config, args.device, args.amp)
-    failures = detector.predict(args.inputs, args.out, args.score_thr, not args.no_pictures)
+    detector = apis.Detector(args.checkpoint, args.config, args.device, args.amp, args.scale)
+    failures = detector.predict(
+        args.inputs,
+        args.out,
+        args.score_thr,
+        not args.no_pictures,
+        format=args.format,
+        frame_step=args.frame_step,
+        classes=args.classes,
+        iou=args.iou,
+        agnostic=args.agnostic,
+    )
     pictures = "" if args.no_pictures else f", and the pictures in {args.out / 'pictures'}"
     print(f"The detections are in {args.out / 'predictions.json'}{pictures}")
+    if args.format:
+        print(
+            f"{args.out} is now a {args.format} folder. Correct its labels, and pass it as --data."
+        )
     if failures:
         raise InputError(f"{len(failures)} of the files could not be read; they are named above")

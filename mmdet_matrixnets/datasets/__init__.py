@@ -1,19 +1,5 @@
-"""Reading a user's folder, the paper's augmentation, and the scenes of the demo."""
+"""Reading a user's folder and its images, augmentation, and generated scenes.
 
-from .coco_dataset import CocoFileDataset
-from .transforms import (
-    BoxCutout,
-    CenterOnCanvas,
-    ColorJitterLighting,
-    RandomSquareCrop,
-    ShrinkToFit,
-)
-
-__all__ = [
-    "BoxCutout",
-    "CenterOnCanvas",
-    "CocoFileDataset",
-    "ColorJitterLighting",
-    "RandomSquareCrop",
-    "ShrinkToFit",
-]
+This file imports nothing, so that the readers can be used without PyTorch and MMDetection.
+:mod:`mmdet_matrixnets.register` registers the data sets and the transforms.
+"""

@@ -9,10 +9,8 @@ import torch
 from matplotlib import colors, patches, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from mmcv.transforms import Compose
 
 from ..errors import InputError
-from ..files import replacing
 from ..matrix import MatrixLayout
 from .coco_file import CocoFile
 from .scaling import Scaling
@@ -23,7 +21,7 @@ _LEAST_CELLS, _MOST_CELLS = 1.5, 3.0
 
 def box_sizes(coco: CocoFile, pipeline: Sequence[dict]) -> np.ndarray:
     """Return the (N, 2) heights and widths of the boxes, but crowds, after a test pipeline."""
-    scaling = next(filter(None, map(Scaling.of, Compose(pipeline).transforms)), None)
+    scaling = next(filter(None, map(Scaling.of, pipeline)), None)
     if scaling is None:
         raise InputError("the config's test pipeline must resize with keep_ratio=True")
     scales = {i["id"]: scaling.factor(i["height"], i["width"]) for i in coco.images}
@@ -65,8 +63,7 @@ def plot_shapes(sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout, p
     histogram.set(
         xlabel="width : height", ylabel="boxes", title="Tall on the left, wide on the right"
     )
-    with replacing(path) as partial:
-        figure.savefig(partial, format="png", dpi=110)
+    figure.savefig(path, format="png", dpi=110)
 
 
 def _plot_matrix(axes: Axes, sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout) -> None:

@@ -1,17 +1,34 @@
 """A COCO data set whose labels follow the class names."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from mmcv.transforms import LoadImageFromFile
 from mmdet.datasets import CocoDataset
+from mmdet.datasets.transforms import LoadAnnotations
 from mmdet.registry import DATASETS
 
 from .checks import check_labelled_size
+from .classes import check_classes_cover
 from .coco_file import CocoFile, read_coco, without_collection
 from .images import read_image
+from .lazy_masks import LazyMasks
+
+
+class Parsed:
+    """Hands a file that has been read to one data set, through a config that gets copied."""
+
+    def __init__(self, coco: CocoFile) -> None:
+        self._coco: CocoFile | None = coco
+
+    def __deepcopy__(self, memo: dict) -> "Parsed":
+        return self
+
+    def take(self) -> CocoFile | None:
+        """Return the content once, and let go of it, as COCO's takes gigabytes."""
+        coco, self._coco = self._coco, None
+        return coco
 
 
 @DATASETS.register_module()
@@ -20,33 +37,48 @@ class CocoFileDataset(CocoDataset):
 
     ``CocoDataset`` numbers the classes as each file lists them, which silently mixes them up when
     two splits differ. Loading sets ``metainfo["category_ids"]`` to each label's id in this file.
-    A pipeline's ``LoadImageFromFile`` reads local colour images through :func:`read_image`.
+
+    A pipeline's ``LoadImageFromFile`` reads local colour images through :func:`read_image`, with
+    ``metainfo["pixel_range"]`` if there is one. Its ``LoadAnnotations`` draws masks only once they
+    have been resized.
+
+    Args:
+        ignore_other_classes: Leave out the boxes of classes that ``metainfo`` lacks, instead of
+            refusing the file.
+        parsed: The content of ``ann_file``, if the caller has read it already.
     """
 
-    _offered: ClassVar[dict[tuple[str, int], CocoFile]] = {}
-
-    @classmethod
-    def offer(cls, ann_file: str, coco: CocoFile) -> None:
-        """Spare the next data set on this file from reading it again; COCO's takes many seconds."""
-        cls._offered.clear()
-        cls._offered[ann_file, os.stat(ann_file).st_mtime_ns] = coco
-
-    def __init__(self, *args: Any, pipeline: Sequence = (), **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        pipeline: Sequence = (),
+        ignore_other_classes: bool = False,
+        parsed: Parsed | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.ignore_other_classes = ignore_other_classes
+        self._parsed = parsed
         super().__init__(*args, pipeline=list(pipeline), **kwargs)
-        # The config keeps MMDetection's name for the step, which its inferencer looks for.
-        for index, step in enumerate(self.pipeline.transforms):
-            if type(step) is LoadImageFromFile and step.color_type == "color":
-                local = not (step.backend_args or "://" in self.data_prefix.get("img", ""))
-                self.pipeline.transforms[index] = _Load(self.ann_file, step) if local else step
+        self.pipeline.transforms = list(map(self._replacement, self.pipeline.transforms))
+
+    def _replacement(self, step: Any) -> Any:
+        """The config keeps MMDetection's names for these steps, which its inferencer looks for."""
+        if type(step) is LoadImageFromFile and step.color_type == "color":
+            if not (step.backend_args or "://" in self.data_prefix.get("img", "")):
+                return _LoadImage(self.ann_file, step, self.metainfo.get("pixel_range"))
+        elif type(step) is LoadAnnotations and step.with_mask and step.poly2mask:
+            return _LoadLazyMasks(step)
+        return step
 
     @without_collection()
     def full_init(self) -> None:
         super().full_init()
 
     def load_data_list(self) -> list[dict]:
-        stamp = os.stat(self.ann_file).st_mtime_ns if os.path.exists(self.ann_file) else 0
-        coco = self._offered.pop((self.ann_file, stamp), None) or read_coco(self.ann_file)
+        coco = (self._parsed and self._parsed.take()) or read_coco(self.ann_file)
         classes = self.metainfo["classes"]
+        if not self.ignore_other_classes:
+            check_classes_cover(classes, coco, self.ann_file)
         ids = coco.category_ids or dict(
             zip(classes, self.metainfo.get("category_ids", ()), strict=False)
         )
@@ -70,14 +102,26 @@ class CocoFileDataset(CocoDataset):
         ]
 
 
-class _Load:
-    def __init__(self, source: str, stock: LoadImageFromFile) -> None:
+class _LoadImage:
+    def __init__(
+        self, source: str, stock: LoadImageFromFile, pixel_range: Sequence[float] | None
+    ) -> None:
         self.source = source
         self.dtype = "float32" if stock.to_float32 else "uint8"
+        self.pixel_range = pixel_range
 
     def __call__(self, results: dict) -> dict:
-        image = read_image(results["img_path"]).astype(self.dtype, copy=False)
+        image = read_image(results["img_path"], self.pixel_range).astype(self.dtype, copy=False)
         height, width = image.shape[:2]
         check_labelled_size(results["img_path"], (width, height), results, self.source)
         results.update(img=image, img_shape=(height, width), ori_shape=(height, width))
         return results
+
+
+class _LoadLazyMasks(LoadAnnotations):
+    def __init__(self, stock: LoadAnnotations) -> None:
+        self.__dict__ = dict(stock.__dict__)
+
+    def _load_masks(self, results: dict) -> None:
+        shape = results["ori_shape"]
+        results["gt_masks"] = LazyMasks(self._process_masks(results), shape, shape)

@@ -6,6 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ..files import OutputFolder
+
 # Class -> the ranges of its width and height, as shares of the scene's side. Colours are random,
 # so that a detector has to tell the classes apart by shape and pattern.
 _CLASSES = {
@@ -18,8 +20,7 @@ _CLASSES = {
 def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int = 0) -> None:
     """Write a COCO-format folder with ``counts[split]`` different square scenes per split."""
     rng = np.random.default_rng(seed)
-    for folder in ("images", "annotations"):
-        (root / folder).mkdir(parents=True, exist_ok=True)
+    out = OutputFolder(root, "--work-dir")
     categories = [{"id": index, "name": name} for index, name in enumerate(_CLASSES, 1)]
     for split, count in counts.items():
         images: list[dict] = []
@@ -27,7 +28,8 @@ def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int 
         for image_id in range(1, count + 1):
             image, objects = draw_scene(rng, side)
             name = f"{split}_{image_id:04d}.png"
-            (root / "images" / name).write_bytes(cv2.imencode(".png", image)[1].tobytes())
+            with out.writing(f"images/{name}", durable=False) as partial:
+                partial.write_bytes(cv2.imencode(".png", image)[1].tobytes())
             images.append({"id": image_id, "file_name": name, "width": side, "height": side})
             for label, box in objects:
                 x1, y1, x2, y2 = box[0], box[1], box[0] + box[2], box[1] + box[3]
@@ -43,7 +45,7 @@ def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int 
                     }
                 )
         content = {"images": images, "annotations": annotations, "categories": categories}
-        (root / "annotations" / f"{split}.json").write_text(json.dumps(content))
+        out.write_text(f"annotations/{split}.json", json.dumps(content), durable=False)
 
 
 def draw_scene(rng: np.random.Generator, side: int) -> tuple[np.ndarray, list[tuple[int, list]]]:

@@ -1,10 +1,11 @@
-"""The paper's augmentation and test input, and the resize of the small recipes.
+"""The paper's augmentation and test input, and the resizes of the other recipes.
 
 Images are BGR, with values from 0 to 255. Randomness comes from NumPy's global generator, which
 is the one that MMEngine seeds in each worker.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,6 +13,8 @@ from mmcv.transforms import BaseTransform
 from mmdet.datasets.transforms import Resize
 from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import autocast_box_type
+
+from .scaling import Scaling
 
 _GREY = np.array([0.114, 0.587, 0.299])
 # The principal components of the colours of COCO, as columns, and their eigenvalues.
@@ -136,13 +139,14 @@ class CenterOnCanvas(BaseTransform):
         self.long_side = long_side
         self.multiple = multiple
         self.margin = margin
+        self.scaling = Scaling.of({"type": "CenterOnCanvas", "long_side": long_side}) or Scaling()
 
     def transform(self, results: dict) -> dict:
         original = np.array(results["img"].shape[:2])
-        shape = np.maximum(original * self.long_side // original.max(), 1)
+        scaled = self.scaling.resize(results["img"])
+        shape = np.array(scaled.shape[:2])
         canvas = -((shape + self.margin) // -self.multiple) * self.multiple
         offset = canvas // 2 - shape // 2
-        scaled = cv2.resize(results["img"], shape[::-1].tolist())
         results["img"] = _window(scaled, *-offset, *canvas)
         results["img_shape"] = tuple(shape.tolist())
         results["img_offset"] = tuple(offset.tolist())
@@ -150,26 +154,47 @@ class CenterOnCanvas(BaseTransform):
         return results
 
 
+class _ScaleBy(Resize):
+    """``Resize`` by a :class:`Scaling`, which prediction and exported models follow too."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(scale=(1, 1))
+        self.scaling = Scaling.of({"type": self.kind, **settings}) or Scaling()
+
+    def _resize_img(self, results: dict) -> None:
+        height, width = results["img"].shape[:2]
+        image = results["img"] = self.scaling.resize(results["img"])
+        results["img_shape"], results["scale"] = image.shape[:2], image.shape[1::-1]
+        results["scale_factor"] = (image.shape[1] / width, image.shape[0] / height)
+        results["keep_ratio"] = False
+
+
 @TRANSFORMS.register_module()
-class ShrinkToFit(Resize):
+class ShrinkToFit(_ScaleBy):
     """Shrink an image whose longer side exceeds ``long_side``; leave a smaller one as it is.
 
     Args:
         zoom: A further factor on the result's size, for multi-scale testing.
     """
 
-    def __init__(self, long_side: int, zoom: float = 1.0) -> None:
-        super().__init__(scale=(long_side, long_side))
-        self.long_side = long_side
-        self.zoom = zoom
+    kind = "ShrinkToFit"
 
-    def transform(self, results: dict) -> dict:
-        height, width = results["img"].shape[:2]
-        factor = min(self.long_side / max(height, width), 1) * self.zoom
-        # Averaging keeps the thin lines that bilinear sampling steps over in a large photograph.
-        self.interpolation = "area" if factor < 1 else "bilinear"
-        self.scale = tuple(max(int(side * factor + 0.5), 1) for side in (width, height))
-        return super().transform(results)
+    def __init__(self, long_side: int, zoom: float = 1.0) -> None:
+        super().__init__(long_side=long_side, zoom=zoom)
+
+
+@TRANSFORMS.register_module()
+class ScaleImage(_ScaleBy):
+    """Scale an image by a factor, whatever its size.
+
+    Args:
+        long_side: Shrink or enlarge the image to this longer side first.
+    """
+
+    kind = "ScaleImage"
+
+    def __init__(self, factor: float = 1.0, long_side: int | None = None) -> None:
+        super().__init__(factor=factor, long_side=long_side)
 
 
 def _window(image: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:

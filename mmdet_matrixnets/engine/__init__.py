@@ -1,16 +1,8 @@
 """Running a config: processes, mixed precision, checkpoints and the work directory."""
 
-from ..checkpoints import pretrained
+from . import hooks
 from .amp import CpuAmpOptimWrapper
-from .guards import FiniteLossHook, PruningCheckpointHook
 from .runner import MatrixRunner
-from .work_dir import WorkDirHook
+from .seeding import SeededBatchSampler
 
-__all__ = [
-    "CpuAmpOptimWrapper",
-    "FiniteLossHook",
-    "MatrixRunner",
-    "PruningCheckpointHook",
-    "WorkDirHook",
-    "pretrained",
-]
+__all__ = ["CpuAmpOptimWrapper", "MatrixRunner", "SeededBatchSampler", "hooks"]

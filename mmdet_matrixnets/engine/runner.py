@@ -3,36 +3,29 @@
 import logging
 import re
 import warnings
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch.distributed
 from mmengine.device import get_device
 from mmengine.dist import master_only
-from mmengine.hooks import EMAHook
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.registry import RUNNERS
-from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import Runner
 from torch import nn
 
-from ..checkpoints.fit_check import (
-    check_fits,
-    check_pretrained,
-    check_resumable,
-    describe_layout,
-    fine_tuning_weights,
-    unwrap,
-)
-from ..checkpoints.reading import last_whole_checkpoint, make_plain, read_checkpoint, weights_only
+from ..checkpoints.fine_tuning import describe_change, fine_tuning_weights
+from ..checkpoints.fit_check import check_fits, check_pretrained, check_resumable, unwrap
+from ..checkpoints.reading import last_whole_checkpoint, read_checkpoint
+from ..checkpoints.schemes import with_plain_loading
 from ..compat.allocator import reuse_freed_memory
-from ..compat.precision import has_fast_amp
 from ..compat.strided_conv import guard_strided_convs
-from ..errors import DivergenceError
 from ..files import replacing
-from ..models.speedups import prepare_for_inference
-from .data_order import continue_data_order
-from .work_dir import WorkDirHook
+from .amp import adapt_to_cpu, allows_amp
+from .hooks import DEFAULT_HOOKS
+from .work_dir import WorkDir
 
 # Messages that every run repeats, a thousand lines in all. They go to the log file only.
 _ROUTINE_MESSAGE = re.compile(
@@ -49,13 +42,26 @@ class MatrixRunner(Runner):
     Without a GPU, processes join over gloo, and mixed precision is bfloat16 where the CPU has it.
     Checkpoints are written whole or not at all, are read as plain data, and must fit the model;
     only ``load_from`` in training may have other classes or layers. ``channels_last = True`` puts
-    a stock model in that memory format.
+    a stock model in that memory format. All else is done by the hooks in ``DEFAULT_HOOKS``.
+
+    Attributes:
+        resumed_from: The checkpoint that the run continues, in the folder that has its history.
+        history: The losses, the validations and the best evaluation, which the hooks fill in.
     """
 
     _resume: bool
     _load_from: str | None
+    _train_dataloader: Any
     _fine_tunes = False
-    resumed_from: str | None = None
+    resumed_from: Path | None = None
+
+    @cached_property
+    def out(self) -> WorkDir:
+        return WorkDir(self.work_dir)
+
+    @cached_property
+    def history(self) -> dict[str, Any]:
+        return {"losses": [], "validations": [], "best": None}
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.distributed and _on_cpu() and not torch.distributed.is_initialized():
@@ -72,8 +78,7 @@ class MatrixRunner(Runner):
         return logger
 
     def build_model(self, model: Any) -> nn.Module:
-        with weights_only("a file that the config names"):
-            return super().build_model(model)
+        return super().build_model(with_plain_loading(model) if isinstance(model, dict) else model)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         # The option's successor does not exist in every PyTorch that this package supports.
@@ -93,28 +98,33 @@ class MatrixRunner(Runner):
         return MMDistributedDataParallel(revert_sync_batchnorm(model), **options)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        wants_amp = (
-            isinstance(optim_wrapper, dict) and optim_wrapper.get("type") == "AmpOptimWrapper"
-        )
-        if wants_amp and _on_cpu():
-            optim_wrapper = {
-                key: value
-                for key, value in optim_wrapper.items()
-                if key not in ("loss_scale", "dtype")
-            }
-            optim_wrapper["type"] = "CpuAmpOptimWrapper" if self._allows_amp() else "OptimWrapper"
+        if isinstance(optim_wrapper, dict) and _on_cpu():
+            optim_wrapper = adapt_to_cpu(optim_wrapper)
         return super().build_optim_wrapper(optim_wrapper)
+
+    def build_train_loop(self, loop: Any) -> Any:
+        loader = self._train_dataloader
+        if isinstance(loop, dict) and isinstance(loader, dict):
+            loader.setdefault("batch_size", 1)
+            loader["batch_sampler"] = {
+                "type": "SeededBatchSampler",
+                "batches": loader.get("batch_sampler"),
+                "drop_last": loader.pop("drop_last", False),
+                "seed": self.seed,
+                "endless": "max_iters" in loop,
+            }
+        return super().build_train_loop(loop)
 
     def build_test_loop(self, loop: Any) -> Any:
         if isinstance(loop, dict) and loop.get("fp16"):
-            loop = {**loop, "fp16": self._allows_amp()}
+            loop = {**loop, "fp16": allows_amp()}
         return super().build_test_loop(loop)
 
     def dump_config(self) -> None:
-        """Leave this to ``WorkDirHook``, so that an earlier run keeps its config."""
+        """Leave this to ``SavedConfigHook``, so that no other file is overwritten."""
 
     def register_default_hooks(self, hooks: dict | None = None) -> None:
-        hooks = {"finite_loss": {"type": "FiniteLossHook"}, **(hooks or {})}
+        hooks = {name: {"type": kind} for name, kind in DEFAULT_HOOKS.items()} | dict(hooks or {})
         checkpoint = hooks.get("checkpoint", {"type": "CheckpointHook", "interval": 1})
         if isinstance(checkpoint, dict) and checkpoint.get("type") == "CheckpointHook":
             hooks["checkpoint"] = {**checkpoint, "type": "PruningCheckpointHook"}
@@ -135,68 +145,37 @@ class MatrixRunner(Runner):
                     check_pretrained(module, init_cfg)
         return super().train()
 
-    def _init_model_weights(self) -> None:
-        with weights_only("a file that an init_cfg names"):
-            super()._init_model_weights()
-
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
         super().resume(filename, *args, **kwargs)
-        self.resumed_from = filename
-        continue_data_order(self)
+        self.resumed_from = Path(filename).resolve()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         checkpoint = read_checkpoint(filename)
-        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        classes = (self.visualizer.dataset_meta or {}).get("classes")
-        weights = checkpoint["state_dict"]
+        classes = (self.visualizer.dataset_meta or {}).get("classes") or ()
         if self._fine_tunes:
             weights = fine_tuning_weights(checkpoint, self.model, self.cfg.model, classes)
+            checkpoint["state_dict"] = weights
+            if change := describe_change(checkpoint, classes):
+                self.logger.info(change)
         else:
             check_fits(checkpoint, self.model, classes)
         if self._resume:
             check_resumable(checkpoint, self)
             if classes:  # Runner.resume compares pickles, which differ for equal classes too.
                 checkpoint["meta"]["dataset_meta"] = self.train_dataloader.dataset.metainfo
-        unwrap(self.model).load_state_dict(weights, strict=False)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        unwrap(self.model).load_state_dict(checkpoint["state_dict"], strict=False)
         self._has_loaded = True
         self.logger.info(f"Loaded {filename}")
         return checkpoint
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        # Finite losses can have gradients that are not, in this process or in another.
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
-            raise DivergenceError(
-                f"the weights are not finite after iteration {self.iter}. The last checkpoint is "
-                "untouched. Train with a lower optim_wrapper.optimizer.lr."
-            )
         if "://" in str(out_dir):
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
+        WorkDir(out_dir).require_free([filename])
         with replacing(Path(out_dir, filename)) as partial:
             super().save_checkpoint(str(partial.parent), partial.name, *args, **kwargs)
-
-    def call_hook(self, fn_name: str, **kwargs: Any) -> None:
-        super().call_hook(fn_name, **kwargs)
-        if fn_name == "before_train" and self.iter:
-            for hook in self.hooks:
-                if isinstance(hook, WorkDirHook):
-                    hook.validate_if_owed(self)
-        if fn_name == "before_save_checkpoint":
-            make_plain(kwargs["checkpoint"])
-            kwargs["checkpoint"]["meta"]["layout"] = describe_layout(self.model)
-        # A runner that has trained may go on to, and EMAHook swaps weights that it knows by place.
-        if fn_name == "before_test_epoch" and not self._needs_norms():
-            prepare_for_inference(self.model)
-
-    def _needs_norms(self) -> bool:
-        averages = any(isinstance(hook, EMAHook) for hook in self.hooks)
-        return averages or isinstance(self._train_loop, BaseLoop)
-
-    def _allows_amp(self) -> bool:
-        if not has_fast_amp(get_device()):
-            self.logger.info("This CPU has no bfloat16 instructions, so --amp runs in fp32.")
-            return False
-        return True
 
 
 def _on_cpu() -> bool:

@@ -1,18 +1,21 @@
 """From a trained detector to a checked ONNX file."""
 
+import contextlib
 import copy
 import json
+import os
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import torch
+from google.protobuf.message import DecodeError
 from onnxruntime import InferenceSession
 
-from .. import __version__
-from ..apis import Detector
 from ..config import nested_dicts
 from ..datasets.images import check_size, read_image
 from ..datasets.scenes import draw_scene
@@ -24,6 +27,10 @@ from .onnx_ops import trace
 from .preprocessing import Preprocessing
 from .self_check import Agreement, compare
 
+if TYPE_CHECKING:
+    from ..apis import Detector
+
+_PRODUCER = "mmdet-matrixnets"
 _FEW_DETECTIONS = 5
 
 
@@ -35,7 +42,7 @@ class Report(NamedTuple):
 
 
 def export_onnx(
-    detector: Detector,
+    detector: "Detector",
     path: str | Path,
     size: Sequence[int] | None = None,
     check_images: Sequence[str | Path] = (),
@@ -49,14 +56,22 @@ def export_onnx(
     """
     if size is not None:
         check_size("the input", *size[::-1])
-    model, steps = copy.deepcopy(detector.model).cpu(), detector.pipeline.transforms
-    graph = DetectionGraph(model, next((s for s in steps if isinstance(s, CenterOnCanvas)), None))
+    _require_own(Path(path))
+    network, model = detector.network, copy.deepcopy(detector.model).cpu()
     multiple = model.data_preprocessor.pad_size_divisor
-    prepare = Preprocessing.of(steps, size or detector.input_size, multiple)
-    feeds = [*_scenes(prepare), *(prepare(read_image(file)) for file in check_images)]
+    prepare = Preprocessing.of(network.prepare.steps, size or network.input_size, multiple)
+    scaling = prepare.scaling
+    canvas = CenterOnCanvas(scaling.max_sides[0], *scaling.canvas) if scaling.canvas else None
+    graph = DetectionGraph(model, canvas)
+    feeds = [
+        *_scenes(prepare),
+        *(prepare(read_image(file, detector.pixel_range)) for file in check_images),
+    ]
     metadata = {
         "classes": detector.classes,
         "category_ids": detector.category_ids,
+        "score_thr": detector.score_thr,
+        "pixel_range": detector.pixel_range,
         "channels": "BGR",
         "preprocessing": prepare.to_metadata(),
     }
@@ -77,6 +92,19 @@ def export_onnx(
     return Report(prepare, agreement)
 
 
+def _require_own(path: Path) -> None:
+    """Refuse to replace anything but an earlier export."""
+    if not os.path.lexists(path):
+        return
+    with contextlib.suppress(OSError, DecodeError):
+        if onnx.load(path, "protobuf", load_external_data=False).producer_name == _PRODUCER:
+            return
+    raise InputError(
+        f"{path} would be overwritten, but matrixnets did not write it. Move it, or choose "
+        "another name."
+    )
+
+
 def _scenes(prepare: Preprocessing) -> list[dict[str, np.ndarray]]:
     """Inputs for a picture that fills the graph's, and for one that leaves some of it free."""
     rng, (height, width) = np.random.default_rng(0), prepare.max_size
@@ -89,7 +117,7 @@ def _convert(graph: DetectionGraph, feed: dict[str, np.ndarray], metadata: dict)
     with torch.no_grad():
         graph.eval()(**inputs)  # This fills the caches of grids and ranges, which tracing cannot.
     model = trace(graph, inputs, graph.output_names)
-    model.producer_name, model.producer_version = "mmdet-matrixnets", __version__
+    model.producer_name, model.producer_version = _PRODUCER, version(_PRODUCER)
     model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     # The tracer notes each node's source lines, with the paths of the machine that it ran on.
     for node in model.graph.all_nodes():

@@ -1,14 +1,12 @@
 """How a picture becomes the inputs of an exported graph."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import mmcv
 import numpy as np
-from mmdet.datasets.transforms import PackDetInputs
 
-from ..datasets.scaling import Scaling
-from ..datasets.transforms import CenterOnCanvas
+from ..datasets.scaling import Scaling, pixel_steps, step_type
 from ..errors import InputError
 
 
@@ -26,26 +24,25 @@ class Preprocessing(NamedTuple):
 
     @classmethod
     def of(
-        cls, pipeline: Sequence[object], size: Sequence[int] | None, multiple: int
+        cls, pipeline: Sequence[dict], size: Sequence[int] | None, multiple: int
     ) -> "Preprocessing":
         """Describe transforms. Without a ``size``, the input is a square that holds any picture."""
-        steps = [step for step in pipeline if not isinstance(step, PackDetInputs)]
-        if len(steps) != 1 or not (scaling := Scaling.of(steps[0])):
-            names = ", ".join(type(step).__name__ for step in steps) or "no resizing"
+        if not (scaling := Scaling.of_pipeline(pipeline)):
+            names = ", ".join(map(step_type, pixel_steps(pipeline))) or "no resizing"
             raise InputError(
                 f"cannot export a test pipeline with {names}. With --config, give it one "
                 "ShrinkToFit, CenterOnCanvas or Resize with keep_ratio=True instead."
             )
-        margin = 0
-        if isinstance(steps[0], CenterOnCanvas):
-            margin, multiple = steps[0].margin, steps[0].multiple
-        wanted = size or [scaling.max_sides[0] + margin] * 2
+        if scaling.is_fixed and not size:
+            raise InputError("this model takes images of any size; give the graph's as --size")
+        multiple, margin = scaling.canvas or (multiple, 0)
+        wanted = size or [math.ceil(scaling.max_sides[0] * scaling.zoom) + margin] * 2
         size = [-(side // -multiple) * multiple for side in wanted]
         return cls(size, [side - margin for side in size], scaling)
 
     @classmethod
     def from_metadata(cls, fields: dict) -> "Preprocessing":
-        scaling = Scaling(*(fields[key] for key in Scaling._fields))
+        scaling = Scaling(*(fields[key] for key in Scaling._fields if key in fields))
         return cls(fields["input_size"], fields["max_size"], scaling)
 
     def to_metadata(self) -> dict:
@@ -57,7 +54,5 @@ class Preprocessing(NamedTuple):
         factor = min(self.scaling.factor(*original), *(self.max_size / original))
         height, width = size = (original * factor + self.scaling.rounding).astype(int).clip(1)
         image = np.zeros((*self.input_size, 3), np.uint8)
-        image[:height, :width] = mmcv.imresize(
-            picture, (width, height), interpolation=self.scaling.interpolation
-        )
+        image[:height, :width] = self.scaling.resize(picture, size)
         return {"image": image, "size": size, "original": original}

@@ -13,11 +13,8 @@ from support import SMALL, TINY, build_model
 from mmdet_matrixnets import Detector
 from mmdet_matrixnets.checkpoints.embedded_config import read_embedded_config
 from mmdet_matrixnets.checkpoints.fit_check import check_fits, check_pretrained
-from mmdet_matrixnets.checkpoints.reading import (
-    last_whole_checkpoint,
-    read_checkpoint,
-    weights_only,
-)
+from mmdet_matrixnets.checkpoints.reading import last_whole_checkpoint, read_checkpoint
+from mmdet_matrixnets.checkpoints.schemes import with_plain_loading
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.errors import InputError
 
@@ -51,8 +48,8 @@ def test_code_in_a_checkpoint_never_runs(tmp_path, url, monkeypatch):
         with pytest.raises(InputError, match="could run code"):
             read_checkpoint(source)
         init_cfg = {"type": "Pretrained", "checkpoint": str(source)}
-        with pytest.raises(InputError, match="could run code"), weights_only(source):
-            build_model(options=TINY | {"model.backbone.init_cfg": init_cfg})
+        with pytest.raises(InputError, match="could run code"):
+            build_model(options=TINY | {"model.backbone.init_cfg": with_plain_loading(init_cfg)})
     assert not (tmp_path / "ran").exists()
 
 

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support import SMALL, quick_run
+from support import SMALL, as_options, quick_settings
 
 from mmdet_matrixnets.cli import main
 from mmdet_matrixnets.datasets.scenes import write_scenes
@@ -23,17 +23,22 @@ def data(scenes, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def options():
-    return [
-        *quick_run(SMALL),
-        "model.bbox_head.feat_channels=32",
-        "model.bbox_head.stacked_convs=1",
-        "model.layout.base_range=(12,24)",
-        "model.test_cfg.size_tolerance=1",
-        "optim_wrapper.optimizer.lr=0.01",
-        "default_hooks.checkpoint.interval=20",
-        "train_cfg.val_interval=20",
-    ]
+def settings():
+    return quick_settings(SMALL) | {
+        "model.bbox_head.feat_channels": 32,
+        "model.bbox_head.stacked_convs": 1,
+        "model.layout.base_range": (12, 24),
+        "model.test_cfg.size_tolerance": 1,
+        "optim_wrapper.optimizer.lr": 0.01,
+        "default_hooks.checkpoint.interval": 20,
+        "train_cfg.val_interval": 20,
+    }
+
+
+@pytest.fixture(scope="session")
+def options(settings):
+    """The same settings, for a command line."""
+    return ["--cfg-options", *as_options(settings)]
 
 
 @pytest.fixture(scope="session")

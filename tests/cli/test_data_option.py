@@ -3,17 +3,20 @@ import json
 import pytest
 from support import SMALL, edit
 
-from mmdet_matrixnets.cli import main, train
-from mmdet_matrixnets.cli.common import parse_verb
+from mmdet_matrixnets.cli import main
+from mmdet_matrixnets.recipes.options import TrainingOptions
+from mmdet_matrixnets.recipes.training import plan_training
 
 STOCK = "mmdet::retinanet/retinanet_r18_fpn_1x_coco.py"
 
 
 @pytest.fixture
 def configure(data, tmp_path):
-    def run(name, *args):
-        shared = [f"--data={data}", f"--work-dir={tmp_path / 'run'}"]
-        return train.configure(parse_verb(train, name, *shared, *args))
+    def run(name, **options):
+        shared = {"config": name, "data": data, "work_dir": tmp_path / "run"}
+        plan = plan_training(TrainingOptions(**shared, **options))
+        print(*plan.summary, sep="\n")
+        return plan.cfg
 
     return run
 
@@ -71,20 +74,22 @@ def test_a_stock_recipe_follows_the_data_and_the_processes(configure, monkeypatc
     assert cfg.optim_wrapper.optimizer.lr == pytest.approx(0.01 * 2 / 16)
     assert cfg.train_dataloader.dataset.filter_cfg is None
     monkeypatch.setenv("WORLD_SIZE", "4")
-    cfg = configure(STOCK, "--launcher=pytorch")
+    cfg = configure(STOCK, launcher="pytorch")
     assert (cfg.train_cfg.max_epochs, cfg.optim_wrapper.optimizer.lr) == (300, 0.01 * 8 / 16)
-    assert configure(SMALL, "--launcher=pytorch").optim_wrapper.optimizer.lr == 2e-3
+    assert configure(SMALL, launcher="pytorch").optim_wrapper.optimizer.lr == 2e-3
 
 
 def test_options_override_what_the_data_set(configure):
-    given = ["train_cfg.max_epochs=7", "train_cfg.val_interval=3", "optim_wrapper.optimizer.lr=0.5"]
-    cfg = configure(STOCK, "--cfg-options", *given)
+    given = {"train_cfg.max_epochs": 7, "train_cfg.val_interval": 3}
+    cfg = configure(STOCK, cfg_options=given | {"optim_wrapper.optimizer.lr": 0.5})
     assert (cfg.train_cfg.max_epochs, cfg.train_cfg.val_interval) == (7, 3)
     assert cfg.param_scheduler[1].milestones == [5, 6]
     assert cfg.optim_wrapper.optimizer.lr == 0.5
 
 
-def test_a_saved_config_is_not_scaled_again(configure, tmp_path):
+@pytest.mark.parametrize("name", ["train.json", "instances_train2017.json"])
+def test_a_saved_config_is_not_scaled_again(configure, data, tmp_path, name):
+    (data / "annotations/train.json").rename(data / "annotations" / name)
     first = configure("xcornernet_r50_x19")
     assert first.train_cfg.max_iters == 300 * 8 // 3
     first.dump(tmp_path / "saved.py")
@@ -93,7 +98,7 @@ def test_a_saved_config_is_not_scaled_again(configure, tmp_path):
 
 
 def test_epochs_stretch_a_schedule_in_iterations(configure):
-    cfg = configure("xcornernet_r50_x19", "--epochs=21")
+    cfg = configure("xcornernet_r50_x19", epochs=21)
     assert cfg.train_cfg.max_iters == 21 * 8 // 3
     assert cfg.param_scheduler[0].milestones == [40]
     # Small images are brought to the size that the paper crops from.
@@ -103,4 +108,4 @@ def test_epochs_stretch_a_schedule_in_iterations(configure):
 
 @pytest.mark.parametrize(("epochs", "warm_up"), [(1, 2), (100, 20), (9000, 500)])
 def test_a_warm_up_shrinks_with_the_run_but_still_ends(configure, epochs, warm_up):
-    assert configure("xretinanet_r50_x19", f"--epochs={epochs}").param_scheduler[0].end == warm_up
+    assert configure("xretinanet_r50_x19", epochs=epochs).param_scheduler[0].end == warm_up

@@ -7,26 +7,21 @@ from pathlib import Path
 
 import pytest
 import torch
-from mmengine.dist import barrier, is_main_process
-from mmengine.registry import RUNNERS
-from support import FAMILIES, ROOT, launch, quick_run
+from mmengine.dist import barrier, init_dist, is_main_process
+from torch.distributed import destroy_process_group, init_process_group
+from support import FAMILIES, ROOT, launch, quick_settings
 
-from mmdet_matrixnets.cli import test, train
-from mmdet_matrixnets.cli.common import parse_verb
-from mmdet_matrixnets.engine import runner
+from mmdet_matrixnets import evaluate, train
+from mmdet_matrixnets.engine import amp
 
 
 def run(data, root, epochs=1):
     for name in FAMILIES:
-        for precision, amp in (("fp32", []), ("amp", ["--amp"])):
+        for precision in ("fp32", "amp"):
             work_dir = root / f"{name}-{precision}"
-            shared = [f"--data={data}", f"--work-dir={work_dir}", *amp, *quick_run(name)]
-            RUNNERS.build(
-                train.configure(parse_verb(train, name, f"--epochs={epochs}", *shared))
-            ).train()
-            barrier()
-            args = parse_verb(test, name, str(work_dir / "best.pth"), "--tta", *shared)
-            figures = RUNNERS.build(test.configure(args)).test()
+            shared = {"config": name, "data": data, "work_dir": work_dir, "amp": precision == "amp"}
+            best = train(epochs=epochs, cfg_options=quick_settings(name), **shared).best
+            figures = evaluate(best, tta=True, cfg_options=quick_settings(name), **shared)
             if is_main_process():
                 (work_dir / "tta.json").write_text(json.dumps(figures))
 
@@ -57,5 +52,9 @@ def test_in_two_ranks(scenes, tmp_path, monkeypatch):
 
 if __name__ == "__main__":
     # The models are small enough for a CPU that has to emulate bfloat16.
-    runner.has_fast_amp = lambda device: True
-    run(*map(Path, sys.argv[1:]))
+    amp.has_fast_amp = lambda device: True
+    # One group serves all runs.
+    init_dist("pytorch", "nccl") if torch.cuda.is_available() else init_process_group("gloo")
+    run(*map(Path, sys.argv[1:]), epochs=10 if torch.cuda.is_available() else 1)
+    barrier()
+    destroy_process_group()

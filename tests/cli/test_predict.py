@@ -12,8 +12,10 @@ from support import SMALL, edit
 
 from mmdet_matrixnets import Detector
 from mmdet_matrixnets.apis import Detections
-from mmdet_matrixnets.apis.folder_prediction import predict_files
 from mmdet_matrixnets.cli import main
+from mmdet_matrixnets.files import OutputFolder
+from mmdet_matrixnets.inference.batch_prediction import name_files, predict_files
+from mmdet_matrixnets.inference.sinks import CocoWriter
 
 
 def test_predictions_are_those_of_testing_with_the_datas_ids(trained, scenes, options, tmp_path):
@@ -67,7 +69,7 @@ def test_predictions_are_those_of_testing_with_the_datas_ids(trained, scenes, op
     (failure,) = detector.predict(photos, photos)  # Its own pictures are not input.
     assert "b.jpg" in str(failure)
     assert json.loads((photos / "predictions.json").read_text()) == found
-    first = detector(np.asarray(Image.open(photos / "a.png"))[..., ::-1])
+    first = detector(np.asarray(Image.open(photos / "a.png"))[..., ::-1], 0)
     assert first.to_coco(1)[0] | {"id": 1} == found["annotations"][0]
 
 
@@ -83,10 +85,12 @@ def test_memory_stays_flat_and_an_accident_loses_nothing(tmp_path, accident):
         used.append(tracemalloc.get_traced_memory()[0])
         return Detections(np.ones((50, 4)), np.ones(50), np.zeros(50, int), ["a"] * 50, [1] * 50)
 
+    out = OutputFolder(tmp_path / "out")
+    files, sink = name_files([tmp_path], out), CocoWriter(out, "predictions.json", {"a": 1})
     gc.collect()
     tracemalloc.start()
     with pytest.raises(accident):
-        predict_files(detect, {"a": 1}, [tmp_path], tmp_path / "out", None)
+        predict_files(detect, files, out, [sink])
     tracemalloc.stop()
     assert (used[-1] - used[10]) / 80 < 2000  # An image has 12,000 bytes, and its entries more.
     assert len(json.loads((tmp_path / "out/predictions.json").read_text())["images"]) == 90

@@ -16,9 +16,9 @@ from mmengine.dataset import InfiniteSampler
 from support import SMALL
 from torch.testing import assert_close
 
-from mmdet_matrixnets.cli import main, train
-from mmdet_matrixnets.cli.common import open_runner, parse_verb
-from mmdet_matrixnets.datasets import CocoFileDataset
+from mmdet_matrixnets import train
+from mmdet_matrixnets.cli import main
+from mmdet_matrixnets.datasets.coco_dataset import CocoFileDataset
 from mmdet_matrixnets.models import XCornerHead
 
 EVERY_EPOCH = ["default_hooks.checkpoint.interval=1", "default_hooks.checkpoint.max_keep_ckpts=1"]
@@ -80,13 +80,13 @@ def test_a_full_disk_keeps_the_last_checkpoint(command, tmp_path, monkeypatch, v
     sync = os.fsync
 
     def fill_up(descriptor):
-        if victim in os.readlink(f"/proc/self/fd/{descriptor}"):
+        if f".{victim}.pth" in os.readlink(f"/proc/self/fd/{descriptor}"):
             raise OSError(errno.ENOSPC, "No space left on device")
         sync(descriptor)
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fill_up)
-        with pytest.raises(SystemExit, match=rf"No space.*{victim}\.pth'\n.*--resume"):
+        with pytest.raises(SystemExit, match=rf"No space.*{victim}\.pth'.*--resume"):
             main(command("--epochs=2", settings=EVERY_EPOCH))
     assert checkpoints(tmp_path / "run") == [kept]
     main(command("--epochs=2", "--resume", settings=EVERY_EPOCH))
@@ -94,14 +94,12 @@ def test_a_full_disk_keeps_the_last_checkpoint(command, tmp_path, monkeypatch, v
 
 
 def test_resuming_elsewhere_continues_and_downloads_nothing(
-    trained, command, tmp_path, monkeypatch
+    trained, scenes, settings, tmp_path, monkeypatch
 ):
     def resume(name, epochs):
-        words = command(f"--resume={trained / name}", f"--epochs={epochs}")[1:]
-        cfg = train.configure(parse_verb(train, *words))
-        cfg.model.backbone.init_cfg = {"type": "Pretrained", "checkpoint": "hf://owner/model"}
-        with open_runner(cfg) as runner:
-            runner.train()
+        hub = {"model.backbone.init_cfg": {"type": "Pretrained", "checkpoint": "hf://owner/model"}}
+        shared = {"data": scenes, "work_dir": tmp_path / "run", "cfg_options": settings | hub}
+        train(SMALL, resume=trained / name, epochs=epochs, **shared)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", pytest.fail)
     with pytest.raises(ValueError, match="no optimiser"):
@@ -179,10 +177,10 @@ def test_divergence_stops_the_run(command, tmp_path, monkeypatch, spoil, message
     assert checkpoints(tmp_path / "run") == ["epoch_1.pth"]
 
 
-def test_fine_tuning_keeps_all_but_the_class_outputs(trained, data, command, tmp_path):
+def test_fine_tuning_keeps_known_classes_by_name(trained, data, command, tmp_path, capsys):
     for path in data.glob("annotations/*.json"):
         content = json.loads(path.read_text())
-        content["categories"].append({"id": 9, "name": "rod"})
+        content["categories"] = [{"id": 9, "name": "rod"}, *content["categories"][::-1]]
         path.write_text(json.dumps(content))
     flags = [f"--data={data}", f"--load-from={trained / 'best.pth'}", "--epochs=1"]
     main(command(*flags, settings=["optim_wrapper.optimizer.lr=0"]))
@@ -191,6 +189,9 @@ def test_fine_tuning_keeps_all_but_the_class_outputs(trained, data, command, tmp
     )
     kept = [k for k in old if k.endswith("weight") and not ("heatmap" in k and "output" in k)]
     assert_close([new[key] for key in kept], [old[key] for key in kept])
-    assert new["bbox_head.heatmap.tl.output.bias"].sigmoid().tolist() == pytest.approx([0.01] * 4)
+    for key in (key for key in old if "heatmap" in key and "output" in key):
+        assert_close(new[key][1:], old[key].flip(0))
+    assert new["bbox_head.heatmap.tl.output.bias"][0].sigmoid() == pytest.approx(0.01)
+    assert "adds 1 class ('rod')" in capsys.readouterr().out
     with pytest.raises(SystemExit, match=r"does not fit.*bbox_head"):
         main(command(*flags, settings=["model.bbox_head.feat_channels=16"]))

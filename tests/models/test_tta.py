@@ -8,7 +8,7 @@ from mmengine.dataset import pseudo_collate
 from mmengine.structures import InstanceData
 from torch.testing import assert_close
 
-from mmdet_matrixnets.cli.tta_option import use_tta
+from mmdet_matrixnets.recipes.tta import use_tta
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.models import SoftNMSTTAModel
 

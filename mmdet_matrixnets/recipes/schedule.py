@@ -15,20 +15,17 @@ _VALIDATIONS = 5
 
 
 class Schedule:
-    """Edits a config in place. Lengths are in the loop's unit: epochs, or iterations."""
+    """Edits a config in place. Lengths are in the loop's unit: epochs, or iterations.
 
-    SETTINGS = (
-        "train_cfg.",
-        "param_scheduler",
-        "default_hooks.",
-        "custom_hooks",
-        "optim_wrapper.optimizer.",
-    )
+    Args:
+        final: The config as the user's overrides will leave it. It is only read.
+    """
 
-    def __init__(self, cfg: Config, images: int, processes: int) -> None:
+    def __init__(self, cfg: Config, final: Config, images: int, processes: int) -> None:
         self.cfg = cfg
+        self.final = final
         self.images = images
-        self.batch_size = cfg.train_dataloader.batch_size * processes
+        self.batch_size = final.train_dataloader.batch_size * processes
         self.by_epoch = "max_epochs" in cfg.train_cfg
         self.key = "max_epochs" if self.by_epoch else "max_iters"
         self.iterations_per_unit = math.ceil(images / self.batch_size) if self.by_epoch else 1
@@ -46,7 +43,7 @@ class Schedule:
 
     def length_for_data(self) -> int:
         """As many epochs as the config would run on COCO, and more if that is too few steps."""
-        planned = self.cfg.get("auto_scale_lr", {}).get("base_batch_size", self.batch_size)
+        planned = self.final.get("auto_scale_lr", {}).get("base_batch_size", self.batch_size)
         epochs = self.length if self.by_epoch else self.length * planned / _COCO_IMAGES
         enough = math.ceil(_MIN_ITERATIONS / self.iterations_per_unit)
         return max(self.length_of(epochs), min(enough, self.length_of(_MAX_EPOCHS)))
@@ -95,16 +92,18 @@ class Schedule:
 
     def scale_learning_rate(self) -> None:
         """Follow the total batch: in proportion for SGD, and by its root for the others."""
-        scaling, optimizer = self.cfg.get("auto_scale_lr", {}), self.cfg.optim_wrapper.optimizer
+        scaling = self.final.get("auto_scale_lr", {})
         if "base_batch_size" in scaling and not scaling.get("enable"):
             ratio = self.batch_size / scaling["base_batch_size"]
-            optimizer.lr *= ratio if optimizer.type == "SGD" else math.sqrt(ratio)
-            scaling["base_batch_size"] = self.batch_size
+            is_sgd = self.final.optim_wrapper.optimizer.type == "SGD"
+            self.cfg.optim_wrapper.optimizer.lr *= ratio if is_sgd else math.sqrt(ratio)
+            self.cfg.auto_scale_lr = {**scaling, "base_batch_size": self.batch_size}
 
-    def describe(self) -> str:
+    def describe(self, given_lr: float | None) -> str:
+        lr = self.cfg.optim_wrapper.optimizer.lr if given_lr is None else given_lr
         epochs = self.length if self.by_epoch else self.length * self.batch_size / self.images
         return (
             f"Schedule: {epochs:,.0f} epochs, {self.iterations:,} steps of {self.batch_size} "
-            f"images, learning rate {self.cfg.optim_wrapper.optimizer.lr:.3g}. "
+            f"images, learning rate {lr:.3g}. "
             "--epochs sets another length."
         )

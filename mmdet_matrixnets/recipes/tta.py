@@ -36,4 +36,6 @@ def _zoomed(resize: dict, scale: float) -> dict:
         return {**resize, "long_side": round(resize["long_side"] * scale)}
     if resize["type"] == "ShrinkToFit":
         return {**resize, "zoom": scale}
+    if resize["type"] == "ScaleImage":
+        return {**resize, "factor": resize.get("factor", 1) * scale}
     raise InputError(f"--tta cannot rescale the test pipeline's {resize['type']}")

@@ -1,6 +1,5 @@
 """``--data``: point a config, ours or MMDetection's, at the splits of a folder."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 from mmdet.datasets import CocoDataset
 from mmengine.config import Config, ConfigDict
 
-from ..checkpoints.fit_check import describe_classes
 from ..config import innermost, nested_dicts, predicts_masks, set_num_classes
-from ..datasets import CocoFileDataset
 from ..datasets.checks import check_images, check_masks, check_objects, summarize
 from ..datasets.folder import Folder
 from ..datasets.split import Split
-from ..errors import InputError, printable
+from ..errors import printable
 
 
 def check_splits(
@@ -37,38 +34,6 @@ def check_splits(
     return lines
 
 
-def choose_classes(
-    reference: Split, splits: Sequence[Split], trained: Sequence[str]
-) -> dict[str, Any]:
-    """Return each class's category id, by name, in the order of the labels.
-
-    Args:
-        reference: The split that lists the classes; the training split, if there is one.
-        trained: The classes of a checkpoint that is to be tested or resumed, whose order holds.
-    """
-    ids = reference.coco.category_ids
-    if not ids:
-        raise InputError(f"{reference.source} lists no categories")
-    if trained:
-        if not ids.keys() <= set(trained) <= {*ids, *reference.coco.parents}:
-            odd = sorted(ids.keys() ^ set(trained))[0]
-            raise InputError(
-                f"the checkpoint was trained on {describe_classes(trained)}, but "
-                f"{reference.source} has {describe_classes(list(ids))}; only one has {odd!r}. "
-                "Use the same names, or fine-tune with `matrixnets train --load-from CHECKPOINT`."
-            )
-        ids = {name: ids.get(name, -1 - label) for label, name in enumerate(trained)}
-    for split in splits:
-        used = {entry["category_id"] for entry in split.coco.annotations}
-        for name, category in split.coco.category_ids.items():
-            if category in used and name not in ids:
-                raise InputError(
-                    f"{split.source} has boxes of class {name!r}, which {reference.source} does "
-                    "not list. Give both the same class names."
-                )
-    return ids
-
-
 def is_coco(split: Split) -> bool:
     """Whether this is COCO's own training split, for which the configs are written."""
     has_classes = tuple(split.coco.category_ids) == CocoDataset.METAINFO["classes"]
@@ -76,22 +41,27 @@ def is_coco(split: Split) -> bool:
 
 
 def use_splits(
-    cfg: Config, ids: dict[str, Any], reference: Split, splits: dict[str, Split], work_dir: Path
+    cfg: Config,
+    ids: dict[str, Any],
+    reference: Split,
+    splits: dict[str, tuple[str, Split]],
+    work_dir: Path,
 ) -> None:
     """Set the classes, the data sets, the evaluators and the decoder's limits.
 
     Args:
-        splits: The split for each of the "train", "val" and "test" loaders that is to change.
+        splits: For each of the "train", "val" and "test" loaders that is to change, the name of
+            its split, and that split.
     """
     metainfo = {"classes": tuple(ids), "category_ids": tuple(ids.values())}
     set_num_classes(cfg.model, len(ids))
-    for loader, split in splits.items():
+    for loader, (name, split) in splits.items():
         dataset = innermost(cfg[f"{loader}_dataloader"].dataset)
         dataset.update(
             type="CocoFileDataset",
             data_root=None,
             data_prefix=ConfigDict(img=str(split.image_folder)),
-            ann_file=str(split.annotation_file(work_dir)),
+            ann_file=str(split.annotation_file(work_dir, name)),
             metainfo=metainfo,
         )
         if loader != "train":
@@ -99,21 +69,25 @@ def use_splits(
                 cfg[f"{loader}_evaluator"], split, dataset.ann_file
             )
             continue
-        CocoFileDataset.offer(dataset.ann_file, split.coco)
         if not is_coco(split):
             dataset.filter_cfg = None  # MMDetection's configs drop backgrounds and small images.
             _match_crop_scale(dataset.pipeline, split)
-    most = max(split.coco.most_boxes("image_id") for split in (reference, *splits.values()))
+    used = (reference, *(split for _, split in splits.values()))
+    most = max(split.coco.most_boxes("image_id") for split in used)
     # COCO itself keeps the published limits, so that its figures compare with others'.
     if most > 100 or metainfo["classes"] != CocoDataset.METAINFO["classes"]:
         _raise_limits(cfg.model.get("test_cfg") or {}, most)
 
 
 def _match_crop_scale(pipeline: list[dict], split: Split) -> None:
-    """The paper crops from images of COCO's size; others would train and test at unlike scales."""
+    """Resize images to about COCO's size, for which the paper's crop and test size were chosen."""
     typical = median(max(image["width"], image["height"]) for image in split.coco.images)
     kinds = [step["type"] for step in pipeline]
-    if "RandomSquareCrop" in kinds and "Resize" not in kinds and not 480 <= typical <= 800:
+    if (
+        "RandomSquareCrop" in kinds
+        and {"Resize", "ScaleImage"}.isdisjoint(kinds)
+        and not 480 <= typical <= 800
+    ):
         resize = ConfigDict(type="Resize", scale=(640, 640), keep_ratio=True)
         pipeline.insert(kinds.index("RandomSquareCrop"), resize)
 

@@ -1,0 +1,26 @@
+"""Import PyTorch and MMDetection quietly and quickly.
+
+MMDetection prints a line for each optional package that it lacks. The imports also create about a
+million objects, which Python's collector would search again and again for cycles.
+"""
+
+import contextlib
+import gc
+import io
+import threading
+from collections.abc import Iterator
+
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def importing_the_stack() -> Iterator[None]:
+    """Hide what the block prints and pause the collector, in one thread at a time."""
+    with _lock, contextlib.redirect_stdout(io.StringIO()):
+        enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if enabled:
+                gc.enable()

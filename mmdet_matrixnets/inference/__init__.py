@@ -1,0 +1,1 @@
+"""From files, arrays and videos to detections, and from those to files."""

@@ -1,0 +1,93 @@
+"""Pick up what an earlier run left in its work directory."""
+
+from pathlib import Path
+
+from mmengine.config import Config, ConfigDict
+
+from ..checkpoints.embedded_config import parse_printed_config, read_embedded_config
+from ..checkpoints.reading import trained_classes
+from ..config import innermost, load_config, nested_dicts, predicts_masks, set_num_classes
+from ..datasets.scaling import step_type
+from ..engine.work_dir import WorkDir, holds_run
+from ..errors import InputError
+
+_BASE = "mmdet_matrixnets::_base_/runtime.py"
+
+
+def follow_move(cfg: Config, resuming: bool) -> None:
+    """If this is the config that a run saved, point it at the directory that it now lies in."""
+    path = Path(cfg.filename)
+    home = path.parent
+    is_printed = "launcher" in cfg and "_base_" not in path.read_text("utf-8")
+    if not (is_printed and holds_run(home)):
+        return
+    # An edited copy may name another directory on purpose, for a new run.
+    if resuming or WorkDir(home).owns(path.name):
+        cfg.work_dir = str(home)
+    _follow_annotations([value for _, value in cfg.items()], home)
+
+
+def config_of_checkpoint(checkpoint: dict, source: str | Path, needs_data: bool) -> Config:
+    """Make a config for testing from the one inside a checkpoint, which is never run as code.
+
+    Args:
+        needs_data: Take the validation split from the run, instead of leaving it to be set.
+    """
+    if "cfg" not in checkpoint["meta"]:
+        raise InputError(f"{source} carries no config; name the one that it fits before it")
+    embedded, home = read_embedded_config(checkpoint["meta"]["cfg"]), Path(source).parent
+    classes = trained_classes(checkpoint)
+    if classes:
+        set_num_classes(embedded.model, len(classes))
+    dataset = {"type": "CocoFileDataset", "test_mode": True, "pipeline": embedded.pipeline}
+    metric = ["bbox", "segm"] if predicts_masks(embedded) else "bbox"
+    evaluator = {"type": "RatioCocoMetric", "metric": metric}
+    if needs_data:
+        paths, scoring = _data_of_run(checkpoint["meta"]["cfg"], home)
+        dataset |= paths | {"metainfo": {"classes": classes} if classes else None}
+        evaluator |= scoring
+    sampler = {"type": "DefaultSampler", "shuffle": False}
+    settings = {
+        "model": embedded.model,
+        "test_cfg": {"type": "TestLoop"},
+        "test_dataloader": {"batch_size": 1, "sampler": sampler, "dataset": dataset},
+        "test_evaluator": evaluator,
+        "work_dir": str(home if holds_run(home) else Path("work_dirs", "test")),
+    }
+    return Config(load_config(_BASE).to_dict() | settings, filename=Path(source).stem)
+
+
+def _data_of_run(embedded_text: str, home: Path) -> tuple[dict, dict]:
+    """Return the paths of a run's validation split, and how it was scored.
+
+    ``best.pth`` holds no paths, so they come from the config that the run saved beside it.
+    """
+    saved = sorted(home.glob("*.py") if holds_run(home) else (), key=lambda p: -p.stat().st_mtime)
+    model = read_embedded_config(embedded_text).model
+    for text in [*(path.read_text("utf-8", "replace") for path in saved), embedded_text]:
+        try:
+            if read_embedded_config(text).model != model:
+                continue
+            values = ConfigDict(parse_printed_config(text))
+            _follow_annotations(values, home)
+            dataset, evaluator = innermost(values.test_dataloader.dataset), values.test_evaluator
+            is_coco = step_type(dataset) in ("CocoDataset", "CocoFileDataset")
+            if is_coco and Path(evaluator["ann_file"]).is_file():
+                paths = ("data_root", "data_prefix", "ann_file")
+                scoring = ("ann_file", "classwise", "proposal_nums")
+                return (
+                    {key: dataset[key] for key in paths if key in dataset},
+                    {key: evaluator[key] for key in scoring if key in evaluator},
+                )
+        except (ValueError, LookupError, AttributeError, TypeError):
+            continue  # This is some other file of the user's.
+    raise InputError("the data that the checkpoint was validated on was not found; pass --data DIR")
+
+
+def _follow_annotations(settings: object, home: Path) -> None:
+    for part in nested_dicts(settings):
+        old = Path(part.get("ann_file") or "")
+        new = home / "annotations" / old.name
+        is_runs_own = old.is_absolute() and old.parent.name == "annotations" and new.is_file()
+        if is_runs_own and (not old.exists() or WorkDir(home).owns(new.relative_to(home))):
+            part["ann_file"] = str(new.resolve())

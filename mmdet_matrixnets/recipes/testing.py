@@ -1,0 +1,79 @@
+"""Fit a config for testing: the data first, then the way to test, then the user's overrides."""
+
+from pathlib import Path
+
+from mmengine.config import Config
+
+from ..checkpoints.reading import read_checkpoint, trained_classes, trained_pixel_range
+from ..config import load_config, predicts_masks
+from ..datasets.classes import choose_classes
+from ..datasets.folder import Folder
+from ..errors import InputError
+from .configured_data import check_configured_classes, use_pixel_range
+from .data import check_splits, use_splits
+from .options import EvaluationOptions
+from .plan import Plan, apply_overrides, choose_work_dir
+from .saved_runs import config_of_checkpoint, follow_move
+from .scale import use_checkpoints_scale, use_scale
+from .tta import use_tta
+
+
+def plan_evaluation(options: EvaluationOptions) -> Plan:
+    """Return the test that the options describe. Each of them is applied once."""
+    checkpoint = read_checkpoint(options.checkpoint)
+    if options.config:
+        cfg = load_config(options.config)
+        follow_move(cfg, resuming=False)
+    else:
+        cfg = config_of_checkpoint(checkpoint, options.checkpoint, needs_data=not options.data)
+    plan = Plan(cfg)
+    if options.data:
+        _use_data(plan, options, Folder(Path(options.data)), trained_classes(checkpoint))
+    use_pixel_range(cfg, trained_pixel_range(checkpoint))
+    if options.scale is not None:
+        use_scale(cfg, options.scale, ["test"])
+    else:
+        use_checkpoints_scale(cfg, checkpoint)
+    _use_flags(plan, options)
+    apply_overrides(cfg, options, options.cfg_options)
+    cfg.load_from, cfg.resume = str(options.checkpoint), False
+    if not options.data:
+        check_configured_classes(cfg, ["test"])
+    if options.tta:  # This wraps the model and the pipeline, so the overrides must be in them.
+        use_tta(cfg)
+    return plan
+
+
+def _use_data(
+    plan: Plan, options: EvaluationOptions, folder: Folder, trained: tuple[str, ...]
+) -> None:
+    name = options.split or ("test" if options.format_only and folder.find("test") else "val")
+    split = folder.whole() if name == "all" else folder.require(name)
+    if not split.coco.annotations and not options.format_only:
+        raise InputError(f"{split.source} has no annotations; pass --format-only")
+    reference = folder.find("train") or split
+    ids = choose_classes(reference, [split], trained)
+    if options.rank == 0:
+        plan.summary += check_splits(plan.cfg, folder, {name: split}, not options.format_only)
+    work_dir = choose_work_dir(plan.cfg, options)
+    use_splits(plan.cfg, ids, reference, {"test": (name, split)}, work_dir)
+
+
+def _use_flags(plan: Plan, options: EvaluationOptions) -> None:
+    cfg: Config = plan.cfg
+    if options.metrics:
+        metrics = [options.metrics] if isinstance(options.metrics, str) else list(options.metrics)
+        if "segm" in metrics and not predicts_masks(cfg):
+            plan.summary.append("This model predicts no masks; evaluating its boxes.")
+            metrics = ["bbox"]
+        cfg.test_evaluator.metric = metrics
+    if options.format_only:
+        cfg.test_evaluator.format_only = True
+        prefix = choose_work_dir(cfg, options) / "results"
+        cfg.test_evaluator.setdefault("outfile_prefix", str(prefix))
+    if options.amp:
+        cfg.test_cfg.fp16 = True
+    if options.split:
+        cfg.default_hooks.report = {"type": "ReportHook", "test_folder": f"test_{options.split}"}
+    if options.show_dir:
+        cfg.default_hooks.pictures = {"type": "PicturesHook", "out_dir": str(options.show_dir)}

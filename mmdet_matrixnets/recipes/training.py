@@ -1,0 +1,156 @@
+"""Fit a config for training: the data first, then the schedule, then the user's overrides."""
+
+import copy
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mmdet.registry import DATASETS
+from mmengine.config import Config
+
+from ..checkpoints.reading import (
+    last_whole_checkpoint,
+    read_checkpoint,
+    trained_classes,
+    trained_pixel_range,
+)
+from ..compat.registries import mmdet_scope
+from ..config import innermost, load_config
+from ..datasets.classes import choose_classes
+from ..datasets.coco_dataset import Parsed
+from ..datasets.coco_file import without_collection
+from ..datasets.folder import Folder
+from ..datasets.images import fit_pixel_range
+from ..datasets.split import Split
+from ..errors import InputError
+from .configured_data import check_configured_classes, configured_images, use_pixel_range
+from .data import check_splits, is_coco, use_splits
+from .options import DEFAULT_CONFIG, TrainingOptions
+from .plan import Plan, apply_overrides, choose_work_dir
+from .saved_runs import follow_move
+from .scale import use_scale
+from .schedule import Schedule
+
+
+@without_collection()
+def plan_training(options: TrainingOptions) -> Plan:
+    """Return the run that the options describe. Each of them is applied once."""
+    cfg = load_config(options.config or DEFAULT_CONFIG)
+    follow_move(cfg, resuming=bool(options.resume))
+    plan, work_dir = Plan(cfg), choose_work_dir(cfg, options)
+    resumed = last_whole_checkpoint(work_dir) if options.resume is True else options.resume
+    checkpoint = read_checkpoint(resumed) if resumed else None
+    needs_schedule = _is_written_for_coco(cfg)
+
+    train = _use_data(plan, options, checkpoint) if options.data else None
+    _use_flags(cfg, options)
+    if resumed or options.load_from:
+        cfg.resume, cfg.load_from = bool(resumed), str(resumed or options.load_from)
+    if options.resume and not resumed:
+        plan.summary.append(
+            f"{work_dir} has no whole checkpoint to resume, so the run starts anew."
+        )
+
+    overrides = dict(options.cfg_options)
+    if train and needs_schedule and not is_coco(train):
+        plan.summary.append(_fit_schedule(cfg, options, overrides, train, checkpoint))
+    elif options.epochs:
+        schedule = _schedule(cfg, options, overrides, train)
+        schedule.stretch(schedule.length_of(options.epochs))
+    apply_overrides(cfg, options, overrides)
+    if train and not is_coco(train):
+        cfg.fitted = True
+
+    if not train:
+        check_configured_classes(cfg, ("train", "val"))
+    _choose_pixel_range(plan, train, checkpoint)
+    return plan
+
+
+def _choose_pixel_range(plan: Plan, train: Split | None, resumed: dict | None) -> None:
+    metainfo = innermost(plan.cfg.train_dataloader.dataset).get("metainfo") or {}
+    if resumed:
+        pixel_range = trained_pixel_range(resumed)
+    else:
+        pixel_range = metainfo.get("pixel_range") or fit_pixel_range(
+            train.image_paths() if train else configured_images(plan.cfg)
+        )
+    use_pixel_range(plan.cfg, pixel_range)
+    if pixel_range:
+        black, white = pixel_range
+        plan.summary.append(f"Deep images are read with {black:g} as black and {white:g} as white.")
+
+
+def _is_written_for_coco(cfg: Config) -> bool:
+    dataset = innermost(cfg.train_dataloader.dataset)
+    is_own = cfg.get("fitted") or (dataset.get("metainfo") or {}).get("classes")
+    return not is_own and "train2017" in dataset.get("ann_file", "")
+
+
+def _use_data(plan: Plan, options: TrainingOptions, resumed: dict | None) -> Split:
+    cfg, folder = plan.cfg, Folder(Path(options.data or ""))
+    train, val = folder.require("train"), folder.require("val")
+    ids = choose_classes(train, [train, val], trained_classes(resumed) if resumed else ())
+    if options.rank == 0:
+        plan.summary += check_splits(cfg, folder, {"train": train, "val": val})
+    splits = {"train": ("train", train), "val": ("val", val), "test": ("val", val)}
+    use_splits(cfg, ids, train, splits, choose_work_dir(cfg, options))
+    if not any(key.endswith(("ann_file", "dataset", "dataloader")) for key in options.cfg_options):
+        plan.parsed = Parsed(train.coco)
+    return train
+
+
+def _use_flags(cfg: Config, options: TrainingOptions) -> None:
+    if options.scale is not None:
+        use_scale(cfg, options.scale, ("train", "val", "test"))
+        cfg.image_scale = options.scale
+    if options.amp:
+        cfg.optim_wrapper.type = "AmpOptimWrapper"
+    if options.seed is not None:
+        cfg.randomness = {**cfg.get("randomness", {}), "seed": options.seed}
+    if options.auto_scale_lr:
+        if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
+            raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
+        cfg.auto_scale_lr.enable = True
+    if options.tensorboard:
+        if not find_spec("tensorboard"):
+            raise InputError("--tensorboard needs TensorBoard; run `pip install tensorboard`")
+        backends = cfg.setdefault("visualizer", {"type": "Visualizer"}).setdefault(
+            "vis_backends", []
+        )
+        if all(backend["type"] != "TensorboardVisBackend" for backend in backends):
+            backends.append({"type": "TensorboardVisBackend"})
+
+
+def _fit_schedule(
+    cfg: Config, options: TrainingOptions, overrides: dict, train: Split, resumed: dict | None
+) -> str:
+    """Scale a COCO recipe to the data, and describe the result."""
+    schedule = _schedule(cfg, options, overrides, train)
+    if options.epochs:
+        length = schedule.length_of(options.epochs)
+    else:
+        planned = (resumed or {}).get("message_hub", {}).get("runtime_info", {})
+        given = overrides.get(f"train_cfg.{schedule.key}")
+        length = given or planned.get(schedule.key) or schedule.length_for_data()
+    schedule.stretch(length)
+    schedule.space_out()
+    if "optim_wrapper.optimizer.lr" not in overrides:
+        schedule.scale_learning_rate()
+    return schedule.describe(overrides.get("optim_wrapper.optimizer.lr"))
+
+
+def _schedule(
+    cfg: Config, options: TrainingOptions, overrides: dict[str, Any], train: Split | None
+) -> Schedule:
+    """Plan for the batch and the images that the overrides will leave."""
+    if options.epochs:
+        for key in ("train_cfg.max_epochs", "train_cfg.max_iters"):
+            overrides.pop(key, None)
+    final = copy.deepcopy(cfg)
+    final.merge_from_dict(overrides)
+    dataset = final.train_dataloader.dataset
+    if train and "dataset" not in dataset and not dataset.get("indices"):
+        return Schedule(cfg, final, len(train.coco.images), options.processes)
+    with mmdet_scope():
+        return Schedule(cfg, final, len(DATASETS.build(dataset)), options.processes)
