@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, matmul, read_towers
+from mmdet_matrixnets.compat import matmul
+from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, read_towers
 from mmdet_matrixnets.models.layers.tower import Windows
 from mmdet_matrixnets.models.layers.winograd import convolve_tiles, cover, suits_tiles
 
