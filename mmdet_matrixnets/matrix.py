@@ -86,28 +86,44 @@ class MatrixLayout:
         Returns:
             (N, L) booleans.
         """
-        distance = self._distance(sizes.float().clamp(min=1e-6).log())
+        distance = self._distances(*_log(sizes).T.contiguous())
         return (distance <= distance.amin(0) + tolerance).T
+
+    def takes(self, layer: Tensor, height: Tensor, width: Tensor, tolerance: float = 0.0) -> Tensor:
+        """Say what :meth:`assign` does, for the index of one layer per box. Arguments broadcast."""
+        sides = _log(height), _log(width)
+        # Without gaps, the nearest layer is at no distance, so the others need not be measured.
+        nearest = self._distances(*sides).amin(0) if self._has_gaps else 0
+        return self._distance(layer, *sides) <= nearest + tolerance
 
     @cached_property
     def size_bounds(self) -> Tensor:
         """(L, 2, 2) a smallest and a largest ``(height, width)`` that enclose a layer's boxes."""
         low, high, opens = self._ranges
-        # The ends of the ranges cut the plane of sizes into rectangles; probe each for a gap.
-        edges = torch.cat([low, high]).clamp(-99, 99).unique()
-        probes = (edges[1:] + edges[:-1]) / 2
-        if self._distance(torch.cartesian_prod(probes, probes)).amin(0).any():
+        if self._has_gaps:
             # A layer may then be the nearest to boxes that are far outside its ranges.
             low, high = torch.full_like(low, -math.inf), torch.full_like(high, math.inf)
         return torch.stack([low.masked_fill(opens, -math.inf), high], 1).exp()
 
-    def _distance(self, log_sizes: Tensor) -> Tensor:
-        """(L, N) how far each of (N, 2) sizes lies outside each layer's ranges."""
-        # The long axis goes last, where runtimes vectorise.
-        sides = log_sizes.T.contiguous()[:, None]
-        low, high, opens = (bound.T[..., None].to(sides.device) for bound in self._ranges)
-        over = (sides - high).relu().square().sum(0)
-        flat, narrow = (low - sides).relu().square()
+    @cached_property
+    def _has_gaps(self) -> bool:
+        """Whether some size lies in no layer's ranges."""
+        low, high, _ = self._ranges
+        # The ends of the ranges cut the plane of sizes into rectangles, so one probe each will do.
+        edges = torch.cat([low, high, torch.tensor([[-99.0, 99.0]])]).clamp(-99, 99).unique()
+        probes = (edges[1:] + edges[:-1]) / 2
+        return bool(self._distances(*torch.cartesian_prod(probes, probes).T).amin(0).any())
+
+    def _distances(self, height: Tensor, width: Tensor) -> Tensor:
+        """(L, ...) the :meth:`_distance` to every layer."""
+        layers = torch.arange(len(self), device=height.device)
+        return self._distance(layers.view(-1, *[1] * height.ndim), height, width)
+
+    def _distance(self, layer: Tensor, height: Tensor, width: Tensor) -> Tensor:
+        """How far log sizes lie outside the ranges of these layers. The arguments broadcast."""
+        low, high, opens = (bound.to(height.device)[layer].unbind(-1) for bound in self._ranges)
+        over = (height - high[0]).relu().square() + (width - high[1]).relu().square()
+        flat, narrow = (low[0] - height).relu().square(), (low[1] - width).relu().square()
         # One side's shortfall may be forgiven, never both: that box belongs further up the matrix.
         under = torch.minimum(narrow + flat * ~opens[0], flat + narrow * ~opens[1])
         return (over + under).sqrt()
@@ -129,6 +145,10 @@ class MatrixLayout:
             for row, column in self.layers
         ]
         return low, high, torch.tensor(opens)
+
+
+def _log(sides: Tensor) -> Tensor:
+    return sides.float().clamp(min=1e-6).log()
 
 
 def _list_layers(layers: int | Sequence[Sequence[int]]) -> tuple[tuple[int, int], ...]:
