@@ -4,6 +4,9 @@ No release of MMDetection lets a config choose the class of a convolution or a s
 models. Replacing such a module would also break the references that its parents keep to it.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from torch import nn
 
 
@@ -12,3 +15,16 @@ def recast(module: nn.Module, subclass: type[nn.Module]) -> None:
     if not issubclass(subclass, type(module)):
         raise TypeError(f"{subclass.__name__} is not a subclass of {type(module).__name__}")
     module.__class__ = subclass
+
+
+@contextmanager
+def undoing_recast(model: nn.Module, subclass: type[nn.Module]) -> Iterator[None]:
+    """Within the block, the model's modules of this subclass have their base class again."""
+    modules = [module for module in model.modules() if type(module) is subclass]
+    for module in modules:
+        module.__class__ = subclass.__bases__[0]
+    try:
+        yield
+    finally:
+        for module in modules:
+            recast(module, subclass)

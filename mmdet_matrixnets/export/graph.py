@@ -18,15 +18,19 @@ from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.task_modules import DeltaXYWHBBoxCoder
 from torch import Tensor, nn
 
+from ..compat.recast import undoing_recast
 from ..datasets.transforms import CenterOnCanvas
 from ..errors import InputError
 from ..models import MatrixRoIExtractor, MatrixRoIHead, XRPNHead
 from ..models.dense_heads.anchor_heads import decode_anchors
 from ..models.dense_heads.candidate_head import CandidateHead, Maps
-from ..models.layers import fixed_shapes, read_maps
+from ..models.layers import TiledConv2d, read_maps
 from ..models.task_modules.candidates import Candidates, Frames, select
 from ..ops import matrix_roi_align
+from .fixed_sieve import FIXED_SIEVE
 from .padding import Padding
+
+_select = partial(select, sieve=FIXED_SIEVE)
 
 
 class DetectionGraph(nn.Module):
@@ -57,7 +61,8 @@ class DetectionGraph(nn.Module):
         model, padding = self.model, Padding(x.shape[2:], used)
         is_two_stage = isinstance(model, TwoStageDetector)
         head = model.rpn_head if is_two_stage else model.bbox_head
-        with fixed_shapes(), padding.hidden_from(model, head):
+        # A runtime chooses its own algorithm for a plain convolution.
+        with undoing_recast(model, TiledConv2d), padding.hidden_from(model, head):
             if is_two_stage:
                 kept, masks = _two_stages(model, x, frames, padding)
             else:
@@ -122,12 +127,11 @@ def _one_stage(model: Any, x: Tensor, frames: Frames, width: Tensor) -> Candidat
     head = model.bbox_head
     if not isinstance(head, CandidateHead):
         cfg = {"min_bbox_size": -1, **head.test_cfg}
-        return select(_anchor_candidates(head, model.extract_feat(x), cfg), frames, cfg)
-    if not getattr(model, "flips", False):
-        return select(head.candidates(model.extract_feat(x)), frames, head.decoding)
-    mirror = x.index_select(3, (width - 1 - torch.arange(x.shape[3])).clamp(min=0))
-    both = head.candidates(model.extract_feat(torch.cat([x, mirror])))
-    return select(both.unmirror(1, width), frames, head.decoding)
+        return _select(_anchor_candidates(head, model.extract_feat(x), cfg), frames, cfg)
+    if flips := getattr(model, "flips", False):
+        x = torch.cat([x, x.index_select(3, (width - 1 - torch.arange(x.shape[3])).clamp(min=0))])
+    candidates = head.candidates_by_feat(*model.bbox_head(model.extract_feat(x)), sieve=FIXED_SIEVE)
+    return _select(candidates.unmirror(1, width) if flips else candidates, frames, head.decoding)
 
 
 def _two_stages(
@@ -138,7 +142,7 @@ def _two_stages(
     if type(model.rpn_head) is RPNHead:  # It suppresses within each level.
         levels = torch.arange(len(proposals.labels)) // cfg.rpn.nms_pre
         proposals = proposals._replace(labels=levels)
-    proposals = select(proposals, frames._replace(scale=torch.ones(1, 2)), cfg.rpn)
+    proposals = _select(proposals, frames._replace(scale=torch.ones(1, 2)), cfg.rpn)
 
     maps = [padding.replicated(m) for m in maps]
     logits, deltas = head.bbox_head(_pool(head.bbox_roi_extractor, maps, proposals.boxes))
@@ -150,7 +154,7 @@ def _two_stages(
     labels = torch.arange(classes).repeat(count)
     likely = (scores > cfg.rcnn.score_thr) & (proposals.scores[:, None] > 0)
     candidates = Candidates.of(torch.zeros_like(labels), boxes, scores.flatten(), labels)
-    kept = select(candidates.where(likely.flatten()), frames, {"min_bbox_size": -1, **cfg.rcnn})
+    kept = _select(candidates.where(likely.flatten()), frames, {"min_bbox_size": -1, **cfg.rcnn})
     if not head.with_mask:
         return kept, []
 
@@ -166,7 +170,7 @@ def mask_of_class(head: Any, logits: Tensor, labels: Tensor) -> Tensor:
 
 def _anchor_candidates(head: Any, maps: Maps, cfg: Any) -> Candidates:
     logits, deltas = head(maps)
-    return decode_anchors(head, logits, partial(read_maps, [deltas]), cfg)
+    return decode_anchors(head, logits, partial(read_maps, [deltas]), cfg, FIXED_SIEVE)
 
 
 def _pool(extractor: Any, maps: Maps, boxes: Tensor) -> Tensor:

@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,7 @@ def trace(
         torch.ops.matrixnets.soft_nms.default: _soft_nms,
         torch.ops.matrixnets.roi_align.default: _roi_align,
     }
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with torch.no_grad(), _quietly():
         # Capturing first keeps MMDetection from the branches that it has for MMDeploy.
         captured = torch.export.export(
             module, tuple(inputs.values()), dynamic_shapes=free_axes, strict=False
@@ -46,6 +45,20 @@ def trace(
         )
     assert program is not None
     return program.model
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide the exporter's remarks on its own internals, within the block alone."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 def _constant(values: Any, dtype: type = np.int64) -> Value:

@@ -12,6 +12,7 @@ from mmdet_matrixnets.errors import InputError
 from mmdet_matrixnets.export import export_onnx
 from mmdet_matrixnets.export.graph import DetectionGraph
 from mmdet_matrixnets.export.preprocessing import Preprocessing
+from mmdet_matrixnets.models.layers import TiledConv2d
 
 STOCK_RETINANET, STOCK_MASK_RCNN = "retinanet_r50_fpn_9anchors", "mask_rcnn_r50_fpn"
 AUTHORS = "xcornernet_r50_x19_authors"
@@ -75,6 +76,29 @@ def test_fixed_shapes_and_padding_change_no_detection(name, tmp_path):
     with torch.no_grad():
         outputs = graph(*map(torch.from_numpy, prepare(PICTURE).values()))
     assert_finds(detector(PICTURE), *outputs)
+
+
+def eager_outputs(detector):
+    multiple = detector.model.data_preprocessor.pad_size_divisor
+    prepare = Preprocessing.of(detector.pipeline.transforms, (201, 140), multiple)
+    with torch.no_grad():
+        return DetectionGraph(detector.model)(*map(torch.from_numpy, prepare(PICTURE).values()))
+
+
+@pytest.mark.parametrize("layers", [19, [(1, 2), (2, 1), (3, 3)]], ids=str)
+def test_pairs_of_the_wrong_size_take_no_place_from_a_full_layer(layers, tmp_path):
+    options = {"model.test_cfg.pairs_per_layer": 4, "model.layout.layers": layers}
+    detector = detector_of(FAMILIES[0], tmp_path, options)
+    assert_finds(detector(PICTURE), *eager_outputs(detector))
+
+
+def test_the_graph_has_plain_convolutions_and_leaves_the_model_its_own(tmp_path):
+    detector = detector_of(FAMILIES[1], tmp_path, FEW_LAYERS)
+    conv, seen = detector.model.neck.pyramid.fpn_convs[0].conv, []
+    conv.register_forward_hook(lambda module, *_: seen.append(type(module)))
+    eager_outputs(detector)
+    assert seen == [torch.nn.Conv2d]
+    assert type(conv) is TiledConv2d
 
 
 @pytest.mark.parametrize("name", FAMILIES[1:])

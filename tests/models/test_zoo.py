@@ -8,6 +8,8 @@ from mmdet.registry import MODELS
 from mmengine.config import Config
 from support import ROOT, random_boxes, sample
 
+from mmdet_matrixnets.export.fixed_sieve import FIXED_SIEVE
+
 CONFIGS = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("configs/[!_]*/*.py"))
 
 
@@ -52,3 +54,13 @@ def test_the_examples_of_the_manual_train(tmp_path, monkeypatch):
         assert model.neck.wide_conv.conv.weight.grad.any(), name
         with torch.no_grad():
             assert "bboxes" in model.eval().predict(images, samples)[0].pred_instances
+            if name == "foot.py":
+                assert_decodes_in_fixed_shapes(model.bbox_head, model.extract_feat(images))
+
+
+def assert_decodes_in_fixed_shapes(head, maps):
+    head.test_cfg.score_thr = float(head.heatmap["foot"](maps)[0].sigmoid().median())
+    fixed = head.candidates_by_feat(*head(maps), sieve=FIXED_SIEVE)
+    assert len(fixed.scores) == 2 * len(head.layout) * head.decoding["peaks_per_layer"]
+    assert 0 < len(fixed.sifted().scores) < len(fixed.scores)
+    torch.testing.assert_close(fixed.sifted(), head.candidates_by_feat(*head(maps)))

@@ -11,7 +11,7 @@ from mmdet.structures import SampleList
 from mmdet.utils import InstanceList, OptConfigType
 from torch import Tensor
 
-from ..layers import CellGrid, flatten_cells, read_maps
+from ..layers import SIEVE, CellGrid, Sieve, flatten_cells, read_maps
 from ..task_modules.candidates import Candidates, to_detections
 from ..task_modules.peaks import find_peaks
 from .candidate_head import Maps, Regressor
@@ -58,6 +58,9 @@ class XRetinaHead(TwoTowerHead, RetinaHead):
     def candidates(self, x: Maps) -> Candidates:
         return decode_anchors(self, self._classify(x), partial(self._read_boxes, x), self.decoding)
 
+    def candidates_by_feat(self, *maps: Maps, sieve: Sieve = SIEVE) -> Candidates:
+        return decode_anchors(self, maps[0], partial(read_maps, maps[1:]), self.decoding, sieve)
+
 
 @MODELS.register_module()
 class XRPNHead(RPNHead):
@@ -88,10 +91,14 @@ class XRPNHead(RPNHead):
 
 
 def decode_anchors(
-    head: AnchorHead, logits: Maps, regressor: Regressor, cfg: Mapping[str, Any]
+    head: AnchorHead,
+    logits: Maps,
+    regressor: Regressor,
+    cfg: Mapping[str, Any],
+    sieve: Sieve = SIEVE,
 ) -> Candidates:
     """Decode each layer's ``nms_pre`` best pairs of an anchor and a class."""
-    grid = CellGrid.of(logits, tuple((y, x) for x, y in head.prior_generator.strides))
+    grid = CellGrid.of(logits, tuple((y, x) for x, y in head.prior_generator.strides), sieve)
     peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg.get("score_thr", 0))
     shape, label = peaks.channel // head.cls_out_channels, peaks.channel % head.cls_out_channels
     base = torch.stack(head.prior_generator.base_anchors).to(grid.scales)

@@ -8,6 +8,7 @@ from mmdet.structures import SampleList
 from mmdet.utils import InstanceList, OptConfigType
 from torch import Tensor
 
+from ..layers import SIEVE, Sieve
 from ..task_modules.candidates import Candidates, to_detections
 
 Maps = Sequence[Tensor]
@@ -24,6 +25,10 @@ class CandidateHead(ABC):
     @abstractmethod
     def candidates(self, x: Maps) -> Candidates:
         """Decode the neck's maps into boxes, before suppression."""
+
+    @abstractmethod
+    def candidates_by_feat(self, *maps: Maps, sieve: Sieve = SIEVE) -> Candidates:
+        """Decode the outputs of ``forward`` into the same boxes."""
 
     def finish(self, candidates: Candidates, metas: list[dict], rescale: bool) -> InstanceList:
         """Turn candidates into each image's detections."""

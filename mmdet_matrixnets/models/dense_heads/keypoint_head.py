@@ -14,7 +14,7 @@ from mmengine.model import bias_init_with_prob, normal_init
 from torch import Tensor, nn
 
 from ...matrix import MatrixLayout
-from ..layers import CellGrid, Tower, flatten_cells, read_maps, read_towers
+from ..layers import SIEVE, CellGrid, Sieve, Tower, flatten_cells, read_maps, read_towers
 from ..task_modules.candidates import Candidates
 from ..task_modules.keypoint_targets import Assignments, assign_boxes, crowd_mask, draw_heatmap
 from .candidate_head import CandidateHead, Maps, Regressor
@@ -122,10 +122,13 @@ class KeypointHead(CandidateHead, BaseDenseHead):
         self, *maps: Maps, batch_img_metas: list[dict], rescale: bool = False
     ) -> InstanceList:
         """Decode the outputs of ``forward``."""
-        return self.finish(self.decode(self._given_outputs(*maps)), batch_img_metas, rescale)
+        return self.finish(self.candidates_by_feat(*maps), batch_img_metas, rescale)
 
     def candidates(self, x: Maps) -> Candidates:
         return self.decode(self._lazy_outputs(x))
+
+    def candidates_by_feat(self, *maps: Maps, sieve: Sieve = SIEVE) -> Candidates:
+        return self.decode(self._given_outputs(*maps, sieve=sieve))
 
     def initial_biases(self) -> dict[str, float]:
         """Return where regressions start, if not at zero."""
@@ -154,10 +157,10 @@ class KeypointHead(CandidateHead, BaseDenseHead):
             [partial(read_towers, towers, x, grid) for towers in by_keypoint],
         )
 
-    def _given_outputs(self, *maps: Maps) -> Outputs:
+    def _given_outputs(self, *maps: Maps, sieve: Sieve = SIEVE) -> Outputs:
         count = len(self.keypoints)
         return Outputs(
-            CellGrid.of(maps[0], self.layout.strides),
+            CellGrid.of(maps[0], self.layout.strides, sieve),
             list(maps[:count]),
             [partial(read_maps, maps[count + k :: count]) for k in range(count)],
         )

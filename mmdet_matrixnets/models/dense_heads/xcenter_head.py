@@ -68,4 +68,4 @@ class XCenterHead(KeypointHead):
         upright = Candidates.of(peaks.image, boxes, peaks.score, peaks.channel).where(
             (to_tl + to_br >= 0).all(1)
         )
-        return upright.best(upright.image, outputs.batch_size, cfg["max_candidates"])
+        return upright.best(upright.image, outputs.batch_size, cfg["max_candidates"], grid.sieve)

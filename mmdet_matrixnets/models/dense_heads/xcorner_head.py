@@ -9,7 +9,7 @@ from mmdet.utils import OptConfigType
 from torch import Tensor
 
 from ..task_modules.candidates import Candidates
-from ..task_modules.corner_matching import Corners, centers_agree, possible_pairs, shortlist
+from ..task_modules.corner_matching import Corners, centers_agree, layers_take, possible_pairs
 from ..task_modules.keypoint_targets import Assignments
 from ..task_modules.peaks import Peaks, find_peaks
 from .candidate_head import Maps, Regressor
@@ -80,31 +80,30 @@ class XCornerHead(KeypointHead):
 
     def decode(self, outputs: Outputs) -> Candidates:
         cfg, grid = self.decoding, outputs.grid
+        images, layers = outputs.batch_size, len(self.layout)
         tl, br = (
             find_peaks(logits, grid, cfg["peaks_per_layer"], local_maxima=True)
             for logits in outputs.heatmaps
         )
-        first, second, possible = possible_pairs(
-            tl, br, outputs.batch_size, grid, self.layout, cfg["score_thr"]
-        )
+        scores, first, second = possible_pairs(tl, br, images, grid, self.layout, cfg["score_thr"])
         start = self._regress(tl, first, outputs.regressors[0])
         end = self._regress(br, second, outputs.regressors[1])
         agree = centers_agree(start, end, cfg["size_tolerance"], cfg["center_tolerance"])
-        scores = ((tl.score[first] + br.score[second]) / 2).where(possible & agree, -torch.inf)
-        scores, a, b = shortlist(scores, cfg["pairs_per_layer"])
+        layer = tl.layer[first]
+        fits = layers_take(layer, start.point, end.point, grid, self.layout)
+        scores, a, b = grid.sieve.best_pairs(
+            scores.where(agree & fits, -torch.inf),
+            tl.image[first] * layers + layer,
+            images * layers,
+            cfg["pairs_per_layer"],
+        )
         tl, br = tl.take(first.flatten()[a]), br.take(second.flatten()[b])
         cells = torch.cat([start.point.reshape(-1, 2)[a], end.point.reshape(-1, 2)[b]], 1)
         boxes = cells * grid.scales[tl.layer].repeat(1, 2)
-        # The tolerance keeps rounding from losing a box that lies on the edge of a range.
-        takers = self.layout.assign((boxes[:, 2:] - boxes[:, :2]).flip(-1), tolerance=1e-3)
-        scores = scores.where(takers.gather(1, tl.layer[:, None])[:, 0], -torch.inf)
         pairs = Candidates(
             tl.image, boxes, scores, tl.channel, torch.stack([tl.score, br.score], 1)
         )
-        images, layers = outputs.batch_size, len(self.layout)
-        pairs = pairs.best(tl.image * layers + tl.layer, images * layers, cfg["pairs_per_layer"])
-        pairs = pairs.best(pairs.image, images, cfg["max_candidates"])
-        return pairs.where(pairs.scores > 0)
+        return pairs.best(pairs.image, images, cfg["max_candidates"], grid.sieve)
 
     def _regress(self, peaks: Peaks, index: Tensor, regressor: Regressor) -> Corners:
         offset, center = regressor(peaks.cell[index])

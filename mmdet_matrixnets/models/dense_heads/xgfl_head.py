@@ -1,6 +1,7 @@
 """The head of Generalized Focal Loss (Li et al., 2020), on a matrix."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -13,10 +14,10 @@ from mmdet.utils import ConfigType, OptConfigType, reduce_mean
 from torch import Tensor, nn
 
 from ...matrix import MatrixLayout
-from ..layers import CellGrid, flatten_cells
+from ..layers import SIEVE, CellGrid, Sieve, flatten_cells, read_maps
 from ..task_modules.candidates import Candidates
 from ..task_modules.peaks import find_peaks
-from .candidate_head import Maps
+from .candidate_head import Maps, Regressor
 from .two_tower_head import TwoTowerHead
 
 
@@ -64,7 +65,7 @@ class XGFLHead(TwoTowerHead, GFLHead):
         _, labels, weights, targets, count = self._targets(x, batch_data_samples)
         grid, logits = CellGrid.of(x, self.layout.strides), flatten_cells(self._classify(x)).float()
         cells = (labels < self.num_classes).nonzero()[:, 0]
-        bins, boxes = self._regress(x, grid, cells)
+        bins, boxes = self._regress(partial(self._read_scaled, x, grid), grid, cells)
         point, scale = grid.point[cells % grid.size], grid.scales[grid.layer[cells % grid.size]]
         truth = targets[cells] / scale.repeat(1, 2)
         distances = self.bbox_coder.encode(point, truth, self.reg_max)
@@ -85,20 +86,34 @@ class XGFLHead(TwoTowerHead, GFLHead):
         }
 
     def candidates(self, x: Maps) -> Candidates:
-        cfg, grid = self.decoding, CellGrid.of(x, self.layout.strides)
-        peaks = find_peaks(self._classify(x), grid, cfg["nms_pre"], cfg["score_thr"])
-        boxes = self._regress(x, grid, peaks.cell)[1] * grid.scales[peaks.layer].repeat(1, 2)
+        grid = CellGrid.of(x, self.layout.strides)
+        return self._decode(self._classify(x), partial(self._read_scaled, x, grid), grid)
+
+    def candidates_by_feat(self, *maps: Maps, sieve: Sieve = SIEVE) -> Candidates:
+        grid = CellGrid.of(maps[0], self.layout.strides, sieve)
+        return self._decode(maps[0], partial(read_maps, maps[1:]), grid)
+
+    def _decode(self, logits: Maps, regressor: Regressor, grid: CellGrid) -> Candidates:
+        cfg = self.decoding
+        peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg["score_thr"])
+        _, cells = self._regress(regressor, grid, peaks.cell)
+        boxes = cells * grid.scales[peaks.layer].repeat(1, 2)
         return Candidates.of(peaks.image, boxes, peaks.score, peaks.channel)
 
-    def _regress(self, x: Maps, grid: CellGrid, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (N, 4, bins) logits of the distances, and the (N, 4) boxes, in cells."""
+    def _read_scaled(self, x: Maps, grid: CellGrid, cells: Tensor) -> list[Tensor]:
+        """Return the box output of ``forward`` at these cells alone."""
         (rows,) = self._read_boxes(x, cells)
-        place = cells % grid.size
         scales = torch.stack([layer.get_parameter("scale") for layer in self.scales])
-        bins = (rows * scales[grid.layer[place], None]).unflatten(1, (4, self.reg_max + 1))
+        return [rows * scales[grid.layer[cells % grid.size], None]]
+
+    def _regress(
+        self, regressor: Regressor, grid: CellGrid, cells: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the (N, 4, bins) logits of the distances, and the (N, 4) boxes, in cells."""
+        bins = regressor(cells)[0].unflatten(1, (4, self.reg_max + 1))
         # GFL's own integral is a matrix product, which autocast would round to three digits.
         distances = (bins.softmax(-1) * self.integral.project).sum(-1)
-        point = grid.point[place]
+        point = grid.point[cells % grid.size]
         return bins, torch.cat([point - distances[:, :2], point + distances[:, 2:]], 1)
 
 

@@ -6,6 +6,8 @@ from functools import cached_property, lru_cache
 import torch
 from torch import Tensor
 
+from .sieve import SIEVE, Sieve
+
 
 def flatten_cells(maps: Sequence[Tensor]) -> Tensor:
     """Turn one (B, C, H, W) map per layer into (B * M, C) rows, in :class:`CellGrid`'s order."""
@@ -25,6 +27,7 @@ class CellGrid:
         scales: (L, 2) input pixels per cell along x and y.
         layer: (M,) the layer of each cell.
         point: (M, 2) the place of each cell in its layer.
+        sieve: What removes the peaks and boxes on this grid that decoding rejects.
     """
 
     def __init__(
@@ -32,9 +35,11 @@ class CellGrid:
         shapes: Sequence[tuple[int, int]],
         strides: Sequence[tuple[int, int]],
         device: torch.device,
+        sieve: Sieve = SIEVE,
     ) -> None:
         areas = [height * width for height, width in shapes]
         self.shapes = shapes
+        self.sieve = sieve
         self.size = sum(areas)
         self.starts = [sum(areas[:index]) for index in range(len(areas))]
         self._starts = torch.tensor(self.starts, device=device)
@@ -53,11 +58,13 @@ class CellGrid:
         return self.number(0, layer, around).where(self.holds(layer, around), self.size)
 
     @staticmethod
-    def of(maps: Sequence[Tensor], strides: tuple[tuple[int, int], ...]) -> "CellGrid":
+    def of(
+        maps: Sequence[Tensor], strides: tuple[tuple[int, int], ...], sieve: Sieve = SIEVE
+    ) -> "CellGrid":
         """Return the grid of these maps. Recent grids are reused, so treat it as read-only."""
         if len(maps) != len(strides):
             raise ValueError(f"the layout has {len(strides)} layers, but got {len(maps)} maps")
-        return _cached_grid(tuple(x.shape[-2:] for x in maps), strides, maps[0].device)
+        return _cached_grid(tuple(x.shape[-2:] for x in maps), strides, maps[0].device, sieve)
 
     def unflatten(self, rows: Tensor) -> list[Tensor]:
         """Undo :func:`flatten_cells`, without a copy."""

@@ -11,7 +11,6 @@ from torch.utils.checkpoint import checkpoint
 
 from ...compat.matmul import matmul
 from .cell_grid import CellGrid, flatten_cells
-from .fixed_shapes import shapes_are_fixed
 from .packing import packing_of
 from .shared_conv import SharedConv
 from .winograd import convolve_tiles, cover, suits_tiles
@@ -62,8 +61,6 @@ class Tower(nn.Module):
 
     def everywhere(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
         """Return what ``forward`` does, by the fastest route."""
-        if shapes_are_fixed():
-            return self(maps)
         if suits_tiles(self.output, maps[0]):
             return self.tiled(maps, grid)
         launches_dominate = not maps[0].is_cpu or len(maps[0]) * grid.size <= _MAX_PACKED_CPU_CELLS
@@ -160,7 +157,7 @@ def read_towers(
     The towers must be equally deep. Cells may repeat. With no cells the outputs are empty, and
     every parameter still gets a (zero) gradient.
     """
-    if all(tower.is_local for tower in towers) and not shapes_are_fixed():
+    if all(tower.is_local for tower in towers):
         batch_size, depth = len(maps[0]), len(towers[0].hidden) + 1
         windows = Windows(grid, batch_size, cells, depth)
         tiled = suits_tiles(towers[0].output, maps[0])

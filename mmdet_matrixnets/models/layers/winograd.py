@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from ...compat.matmul import matmul
 from .cell_grid import CellGrid
-from .fixed_shapes import shapes_are_fixed
 
 # Tiles per step. With 256 channels its buffers stay in cache, and are reused by the allocator.
 _CHUNK = 256
@@ -36,7 +35,7 @@ class TiledConv2d(nn.Conv2d):
     """A 3 x 3 convolution of stride and padding 1 that takes Winograd's route where that pays."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not suits_tiles(self, x) or x.numel() < _MIN_VALUES or shapes_are_fixed():
+        if not suits_tiles(self, x) or x.numel() < _MIN_VALUES:
             return super().forward(x)
         grid = CellGrid.of([x], ((1, 1),))
         rows = convolve_tiles(self, x.permute(0, 2, 3, 1).flatten(0, 2), cover(grid, len(x)))

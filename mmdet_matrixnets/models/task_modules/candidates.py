@@ -9,7 +9,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...ops import batched_soft_nms
-from ..layers import shapes_are_fixed
+from ..layers import SIEVE, Sieve
 
 # What MMDetection's `nms=dict(type=...)` means in the keywords of our op.
 _MMDET_NMS_TYPES: dict[str, dict[str, Any]] = {
@@ -23,7 +23,8 @@ class Candidates(NamedTuple):
     """N decoded boxes from all images of a batch.
 
     ``boxes`` is (N, 4), xyxy in input pixels. ``corner_scores`` is (N, 2), the confidence in the
-    top-left and in the bottom-right corner. The others are (N,).
+    top-left and in the bottom-right corner. The others are (N,). A score of minus infinity marks
+    a candidate that has been rejected.
     """
 
     image: Tensor
@@ -41,22 +42,16 @@ class Candidates(NamedTuple):
         return Candidates(*(field[index] for field in self))
 
     def where(self, keep: Tensor) -> "Candidates":
-        """Drop the candidates at which (N,) ``keep`` is false."""
-        if shapes_are_fixed():
-            return self._replace(scores=self.scores.where(keep, -torch.inf))
-        return self.take(keep.nonzero()[:, 0])
+        """Reject the candidates at which (N,) ``keep`` is false."""
+        return self._replace(scores=self.scores.where(keep, -torch.inf))
 
-    def best(self, groups: Tensor, count: int, limit: int) -> "Candidates":
+    def sifted(self, sieve: Sieve = SIEVE) -> "Candidates":
+        """Drop the rejected candidates."""
+        return Candidates(*sieve.sift(self.scores, *self))
+
+    def best(self, groups: Tensor, count: int, limit: int, sieve: Sieve = SIEVE) -> "Candidates":
         """Keep the ``limit`` best of each of ``count`` groups, by group and by falling score."""
-        if shapes_are_fixed():
-            scores = self.scores.view(count, -1)
-            first = torch.arange(0, scores.numel(), scores.shape[1], device=scores.device)
-            return self.take(
-                (first[:, None] + scores.topk(min(limit, scores.shape[1]))[1]).flatten()
-            )
-        order = self.scores.argsort(descending=True, stable=True)
-        groups, by_group = groups[order].sort(stable=True)
-        return self.take(order[by_group][_rank_in_group(groups) < limit])
+        return self.take(sieve.best(self.scores, groups, count, limit))
 
     def unmirror(self, batch_size: int, width: int | Tensor) -> "Candidates":
         """Hand the boxes of images ``batch_size`` and up to the images that they mirror."""
@@ -97,7 +92,9 @@ def to_detections(
     return [InstanceData(bboxes=b, scores=s, labels=c) for b, s, c in zip(*parts, strict=True)]
 
 
-def select(candidates: Candidates, frames: Frames, cfg: Mapping[str, Any]) -> Candidates:
+def select(
+    candidates: Candidates, frames: Frames, cfg: Mapping[str, Any], sieve: Sieve = SIEVE
+) -> Candidates:
     """Clip, rescale and suppress the candidates. The rest are sorted by image, best first.
 
     Args:
@@ -109,20 +106,20 @@ def select(candidates: Candidates, frames: Frames, cfg: Mapping[str, Any]) -> Ca
     batch_size, boxes = len(frames.origin), candidates.boxes - origin
     if cfg["nms"] is None:
         moved = candidates._replace(boxes=boxes / scale)
-        return moved.best(moved.image, batch_size, cfg["max_per_img"])
+        return moved.best(moved.image, batch_size, cfg["max_per_img"], sieve)
     boxes = boxes.clamp(min=0).minimum(extent) / scale
     large = (boxes[:, 2:] - boxes[:, :2] > cfg.get("min_bbox_size", 0)).all(-1)
-    moved = candidates._replace(boxes=boxes).where(large)
-    return _suppress(moved, batch_size, cfg["max_per_img"], cfg["nms"])
+    moved = candidates._replace(boxes=boxes).where(large).sifted(sieve)
+    return _suppress(moved, batch_size, cfg["max_per_img"], cfg["nms"], sieve)
 
 
 def _suppress(
-    candidates: Candidates, batch_size: int, limit: int, nms: Mapping[str, Any]
+    candidates: Candidates, batch_size: int, limit: int, nms: Mapping[str, Any], sieve: Sieve
 ) -> Candidates:
     if not len(candidates.image):
         return candidates
     # The op takes one padded row per image; a negative label marks the padding.
-    slots = _rows_by_image(candidates.image, batch_size)
+    slots = sieve.rows(candidates.image, batch_size)
     padded = candidates.take(slots)
     options = {**(_MMDET_NMS_TYPES[nms["type"]] if "type" in nms else {}), **nms}
     labels = torch.zeros_like(slots) if nms.get("class_agnostic") else padded.labels
@@ -136,20 +133,4 @@ def _suppress(
     )
     dets, source = dets.flatten(0, 1), slots.gather(1, keep.clamp(min=0)).flatten()
     kept = candidates.take(source)._replace(boxes=dets[:, :4], scores=dets[:, 4])
-    return kept.where(keep.flatten() >= 0)
-
-
-def _rows_by_image(image: Tensor, batch_size: int) -> Tensor:
-    """Return the indices of each image's candidates, as rows that are padded with -1."""
-    if shapes_are_fixed():
-        return torch.arange(len(image), device=image.device).view(batch_size, -1)
-    image, order = image.sort(stable=True)
-    rank = _rank_in_group(image)
-    slots = image.new_full((batch_size, int(rank.max()) + 1), -1)
-    slots[image, rank] = order
-    return slots
-
-
-def _rank_in_group(groups: Tensor) -> Tensor:
-    """Count from 0 within each run of a sorted tensor."""
-    return torch.arange(len(groups), device=groups.device) - torch.searchsorted(groups, groups)
+    return kept.where(keep.flatten() >= 0).sifted(sieve)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..layers import CellGrid, shapes_are_fixed
+from ..layers import CellGrid
 
 
 class Peaks(NamedTuple):
@@ -48,23 +48,15 @@ def find_peaks(
         # The best entries lie in the cells whose own best are highest, so only those are sorted.
         cells = x.amax(2).topk(min(per_layer, x.shape[1]), sorted=False).indices
         entries = x.gather(1, cells[..., None].expand(-1, -1, channels)).flatten(1).float()
-        best = entries.topk(min(per_layer, entries.shape[1]))
-        value, index = best.values, best.indices
-        if shapes_are_fixed():
-            missing = (0, per_layer - value.shape[1])
-            value, index = F.pad(value, missing, value=-torch.inf), F.pad(index, missing)
+        value, index = grid.sieve.top(entries, per_layer)
         values.append(value)
         places.append((start + cells.gather(1, index // channels)) * channels + index % channels)
     logit, place = torch.cat(values, 1), torch.cat(places, 1)
     score = logit.sigmoid()
-    if shapes_are_fixed():
-        image = torch.arange(len(score), device=score.device).repeat_interleave(score.shape[1])
-        # A runtime's approximate sigmoid need not reach 0.
-        is_peak = (score > score_thr) & (logit > -100)
-        score, place = score.where(is_peak, -torch.inf).flatten(), place.flatten()
-    else:
-        image, column = (score > score_thr).nonzero(as_tuple=True)
-        score, place = score[image, column], place[image, column]
+    # An approximate sigmoid need not be 0 at minus infinity, so the logit is asked too.
+    score = score.where((score > score_thr) & (logit > -torch.inf), -torch.inf).flatten()
+    image = torch.arange(len(logit), device=logit.device)[:, None].expand_as(logit).flatten()
+    image, place, score = grid.sieve.sift(score, image, place.flatten(), score)
     cell, channel = place // channels, place % channels
     return Peaks(
         image, grid.layer[cell], image * grid.size + cell, grid.point[cell], channel, score
