@@ -22,6 +22,7 @@ from ..compat.recast import undoing_recast
 from ..datasets.transforms import CenterOnCanvas
 from ..errors import InputError
 from ..models import MatrixRoIExtractor, MatrixRoIHead, XRPNHead
+from ..models.decoding import STOCK_DENSE
 from ..models.dense_heads.anchor_heads import decode_anchors
 from ..models.dense_heads.candidate_head import CandidateHead, Maps
 from ..models.layers import TiledConv2d, read_maps
@@ -126,7 +127,7 @@ def _parts_without_a_graph(model: Any) -> list[str]:
 def _one_stage(model: Any, x: Tensor, frames: Frames, width: Tensor) -> Candidates:
     head = model.bbox_head
     if not isinstance(head, CandidateHead):
-        cfg = {"min_bbox_size": -1, **head.test_cfg}
+        cfg = {**STOCK_DENSE, **head.test_cfg}
         return _select(_anchor_candidates(head, model.extract_feat(x), cfg), frames, cfg)
     if flips := getattr(model, "flips", False):
         x = torch.cat([x, x.index_select(3, (width - 1 - torch.arange(x.shape[3])).clamp(min=0))])

@@ -1,6 +1,7 @@
 """Model components, arranged as in ``mmdet.models``."""
 
 from .backbones import PreNormResNet
+from .decoding import decoding_of
 from .dense_heads import XCenterHead, XCornerHead, XGFLHead, XRetinaHead, XRPNHead
 from .detectors import MatrixDetector, MatrixTwoStageDetector, SoftNMSTTAModel
 from .layers import CellNorm
@@ -28,4 +29,5 @@ __all__ = [
     "XGFLHead",
     "XRPNHead",
     "XRetinaHead",
+    "decoding_of",
 ]

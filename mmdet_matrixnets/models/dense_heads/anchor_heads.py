@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from mmdet.models.dense_heads import AnchorHead, RetinaHead, RPNHead
@@ -11,6 +11,7 @@ from mmdet.structures import SampleList
 from mmdet.utils import InstanceList, OptConfigType
 from torch import Tensor
 
+from ..decoding import RETINA
 from ..layers import SIEVE, CellGrid, Sieve, flatten_cells, read_maps
 from ..task_modules.candidates import Candidates, to_detections
 from ..task_modules.peaks import find_peaks
@@ -30,12 +31,7 @@ class XRetinaHead(TwoTowerHead, RetinaHead):
     """
 
     output_names = ("retina_cls", "retina_reg")
-    default_test_cfg: ClassVar[Mapping[str, Any]] = {
-        "nms_pre": 1000,
-        "score_thr": 0.05,
-        "nms": {"type": "nms", "iou_threshold": 0.5},
-        "max_per_img": 100,
-    }
+    default_test_cfg = RETINA
 
     def _init_layers(self) -> None:
         self._build_towers(4, self.norm_cfg)

@@ -1,13 +1,14 @@
 """What the heads of this package share at test time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from mmdet.structures import SampleList
 from mmdet.utils import InstanceList, OptConfigType
 from torch import Tensor
 
+from ..decoding import Defaults
 from ..layers import SIEVE, Sieve
 from ..task_modules.candidates import Candidates, to_detections
 
@@ -19,7 +20,7 @@ Regressor = Callable[[Tensor], list[Tensor]]
 class CandidateHead(ABC):
     """A mixin that predicts in two steps, so that a detector can pool views in between."""
 
-    default_test_cfg: ClassVar[Mapping[str, Any]]
+    default_test_cfg: ClassVar[Defaults]
     test_cfg: OptConfigType
 
     @abstractmethod

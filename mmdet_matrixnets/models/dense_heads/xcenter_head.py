@@ -1,13 +1,13 @@
 """The head of x-CornerNet-Lite, the paper's Centers-xNet."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from mmdet.registry import MODELS
 from mmdet.utils import OptConfigType
 from torch import Tensor
 
+from ..decoding import CENTERS
 from ..task_modules.candidates import Candidates
 from ..task_modules.keypoint_targets import Assignments
 from ..task_modules.peaks import find_peaks
@@ -28,13 +28,7 @@ class XCenterHead(KeypointHead):
 
     keypoints = ("center",)
     regressions = ("to_tl", "to_br")
-    default_test_cfg: ClassVar[Mapping[str, Any]] = {
-        "peaks_per_layer": 100,
-        "max_candidates": 300,
-        "score_thr": 0.05,
-        "nms": {"method": "gaussian", "merge_exponent": 8},
-        "max_per_img": 100,
-    }
+    default_test_cfg = CENTERS
 
     def __init__(self, *args: Any, loss_corners: OptConfigType = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -1,13 +1,13 @@
 """The head of x-CornerNet, the paper's Corners-xNet."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from mmdet.registry import MODELS
 from mmdet.utils import OptConfigType
 from torch import Tensor
 
+from ..decoding import CORNERS
 from ..task_modules.candidates import Candidates
 from ..task_modules.corner_matching import Corners, centers_agree, layers_take, possible_pairs
 from ..task_modules.keypoint_targets import Assignments
@@ -31,16 +31,7 @@ class XCornerHead(KeypointHead):
 
     keypoints = ("tl", "br")
     regressions = ("offset", "center")
-    default_test_cfg: ClassVar[Mapping[str, Any]] = {
-        "peaks_per_layer": 50,
-        "pairs_per_layer": 1000,
-        "max_candidates": 5000,
-        "score_thr": 0.05,
-        "size_tolerance": 0.3,
-        "center_tolerance": 1.0,
-        "nms": {"method": "gaussian", "merge_exponent": 6},
-        "max_per_img": 100,
-    }
+    default_test_cfg = CORNERS
 
     def __init__(
         self,

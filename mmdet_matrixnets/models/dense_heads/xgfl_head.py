@@ -1,8 +1,7 @@
 """The head of Generalized Focal Loss (Li et al., 2020), on a matrix."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from mmcv.cnn import Scale
@@ -14,6 +13,7 @@ from mmdet.utils import ConfigType, OptConfigType, reduce_mean
 from torch import Tensor, nn
 
 from ...matrix import MatrixLayout
+from ..decoding import GFL
 from ..layers import SIEVE, CellGrid, Sieve, flatten_cells, read_maps
 from ..task_modules.candidates import Candidates
 from ..task_modules.peaks import find_peaks
@@ -34,12 +34,7 @@ class XGFLHead(TwoTowerHead, GFLHead):
     """
 
     output_names = ("gfl_cls", "gfl_reg")
-    default_test_cfg: ClassVar[Mapping[str, Any]] = {
-        "nms_pre": 1000,
-        "score_thr": 0.05,
-        "nms": {"type": "nms", "iou_threshold": 0.6},
-        "max_per_img": 100,
-    }
+    default_test_cfg = GFL
 
     def __init__(
         self,

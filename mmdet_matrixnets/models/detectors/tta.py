@@ -10,6 +10,7 @@ from mmengine.structures import InstanceData
 from torch import nn
 
 from ...ops import soft_nms
+from ..decoding import MAX_PER_IMG
 
 
 @MODELS.register_module()
@@ -25,7 +26,10 @@ class SoftNMSTTAModel(BaseTTAModel):
     """
 
     def __init__(
-        self, module: nn.Module | ConfigType, nms: OptConfigType = None, max_per_img: int = 100
+        self,
+        module: nn.Module | ConfigType,
+        nms: OptConfigType = None,
+        max_per_img: int = MAX_PER_IMG,
     ) -> None:
         super().__init__(module)
         self.nms = dict(nms or {})
