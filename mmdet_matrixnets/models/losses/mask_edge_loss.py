@@ -1,10 +1,11 @@
 """The thesis's Mask Edge Loss."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor, nn
-from torchvision.transforms.functional import gaussian_blur
 
 
 @MODELS.register_module()
@@ -27,6 +28,8 @@ class MaskEdgeLoss(nn.Module):
         super().__init__()
         if edge_weight < 0:
             raise ValueError(f"edge_weight must not be negative, got {edge_weight}")
+        if not sigma > 0:
+            raise ValueError(f"sigma must be positive, got {sigma}")
         self.edge_weight = edge_weight
         self.sigma = sigma
         self.loss_weight = loss_weight
@@ -54,6 +57,14 @@ class MaskEdgeLoss(nn.Module):
         padded = F.pad(target, (1, 1, 1, 1), mode="replicate")
         across = padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]
         down = padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]
-        edge = gaussian_blur(torch.hypot(across, down), [3, 3], [self.sigma] * 2)
+        edge = _blur(torch.hypot(across, down), self.sigma)
         weight = 1 + self.edge_weight * edge / edge.amax((1, 2), keepdim=True).clamp(min=1e-6)
         return weight / weight.mean((1, 2), keepdim=True)
+
+
+def _blur(x: Tensor, sigma: float) -> Tensor:
+    """Apply a 3 x 3 Gaussian to (N, H, W) maps, which are mirrored at their borders."""
+    side = math.exp(-0.5 / sigma**2)
+    x = F.pad(x, (1, 1, 1, 1), mode="reflect")
+    x = x[:, 1:-1] + side * (x[:, :-2] + x[:, 2:])
+    return (x[..., 1:-1] + side * (x[..., :-2] + x[..., 2:])) / (1 + 2 * side) ** 2
