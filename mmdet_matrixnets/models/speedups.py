@@ -5,15 +5,15 @@ from typing import Any
 
 from mmcv.cnn import ConvModule
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
-from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
-from mmdet.models.roi_heads import BBoxHead
-from mmengine.utils import apply_to
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from ..compat.fp32_heads import decode_in_fp32
 from ..compat.recast import recast
 from ..compat.strided_conv import StridedConv2d
 from .layers import TiledConv2d
+
+__all__ = ["decode_in_fp32", "prepare_for_inference"]
 
 
 def prepare_for_inference(model: nn.Module) -> None:
@@ -23,19 +23,6 @@ def prepare_for_inference(model: nn.Module) -> None:
     _fold_batch_norms(model)
     for conv in filter(TiledConv2d.can_replace, model.modules()):
         recast(conv, TiledConv2d)
-
-
-def decode_in_fp32(model: nn.Module) -> None:
-    """Make MMDetection's heads output fp32. They place boxes in the type of their outputs."""
-    for head in model.modules():
-        if isinstance(head, BaseDenseHead | BBoxHead):
-            head.register_forward_hook(_outputs_in_fp32)
-
-
-def _outputs_in_fp32(head: nn.Module, inputs: Any, outputs: Any) -> Any:
-    return apply_to(
-        outputs, lambda x: isinstance(x, Tensor) and x.is_floating_point(), Tensor.float
-    )
 
 
 def _fold_batch_norms(model: nn.Module) -> None:

@@ -123,3 +123,13 @@ def test_recomputing_a_stage_changes_no_gradient_or_statistic(amp):
         assert len(calls) == 1 + recompute
         results.append([*(p.grad for p in model.backbone.parameters()), *model.buffers()])
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_second_backward_pass_gives_the_same_and_counts_no_batch(name):
+    model = build_model(name, tiny(name) | {"model.recompute_layer1": True}).train()
+    samples = [sample(SHAPE, random_boxes(3, SHAPE)) for _ in range(2)]
+    loss = total(model.loss(torch.randn(2, 3, *SHAPE), samples))
+    gradients = [torch.autograd.grad(loss, [*model.parameters()], retain_graph=True) for _ in "12"]
+    assert_close(*gradients)
+    assert model.backbone.layer1[0].bn1.num_batches_tracked == 1

@@ -5,17 +5,15 @@ from typing import Any
 
 import torch
 from mmdet.models.detectors import BaseDetector, SingleStageDetector, TwoStageDetector
-from mmdet.models.layers import ResLayer
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import SampleList
 from mmdet.utils import ConfigType
 from mmengine.config import ConfigDict
 from torch import Tensor
 
-from ...compat.recast import recast
+from ...compat.recomputed_stage import recompute_first_stage
 from ...compat.strided_conv import guard_strided_convs
 from ...matrix import MatrixLayout
-from ..backbones.recomputed_stage import RecomputedStage
 
 
 class _OnMatrix(BaseDetector):
@@ -27,8 +25,8 @@ class _OnMatrix(BaseDetector):
         self.memory_format = torch.channels_last
         self.to(memory_format=self.memory_format)
         guard_strided_convs(self)
-        if recompute_layer1 and type(getattr(self.backbone, "layer1", None)) is ResLayer:
-            recast(self.backbone.layer1, RecomputedStage)
+        if recompute_layer1:
+            recompute_first_stage(self.backbone)
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))
