@@ -6,6 +6,7 @@ from typing import Any
 from mmcv.cnn import ConvModule
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..compat.fp32_heads import decode_in_fp32
@@ -34,22 +35,41 @@ def _fold_batch_norms(model: nn.Module) -> None:
     tapped = {id(module) for part in model.modules() for module in getattr(part, "tapped", ())}
     for module in list(model.modules()):
         for conv_name, norm_name in _pairs(module):
-            conv, norm = getattr(module, conv_name, None), getattr(module, norm_name, None)
-            is_pair = type(conv) in (nn.Conv2d, StridedConv2d) and isinstance(
-                norm, nn.BatchNorm2d | nn.SyncBatchNorm
-            )
-            if is_pair and norm.track_running_stats and id(norm) not in tapped:  # type: ignore[union-attr]
-                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var,arg-type]
+            conv: Any = getattr(module, conv_name, None)
+            norm: Any = getattr(module, norm_name, None)
+            if _can_fold(conv, norm) and id(norm) not in tapped:
+                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(module, norm_name, nn.Identity())
 
 
+def _can_fold(conv: Any, norm: Any) -> bool:
+    """Whether the two convolve and normalise, and do nothing else.
+
+    A subclass with its own ``forward`` may add an activation, as timm's ``BatchNormAct2d`` does. A
+    hook before a convolution may replace its weight, as spectral normalisation does.
+    """
+    return (
+        type(conv) in (nn.Conv2d, StridedConv2d)
+        and not (conv._forward_pre_hooks or conv._forward_hooks)
+        and isinstance(norm, _BatchNorm)
+        and type(norm).forward in (_BatchNorm.forward, nn.SyncBatchNorm.forward)
+        and norm.running_mean is not None
+    )
+
+
 def _pairs(module: Any) -> list[tuple[str, str]]:
+    """Name the children that feed nothing but one another."""
     if isinstance(module, ResNet | BasicBlock | Bottleneck):
+        # Another package's subclass may wire the same attributes in its own way.
+        if type(module).forward.__module__.partition(".")[0] not in ("mmdet", "mmdet_matrixnets"):
+            return []
         names = {f"conv{i}": getattr(module, f"norm{i}_name", None) for i in (1, 2, 3)}
         return [(conv, norm) for conv, norm in names.items() if norm]
     if type(module) is nn.Sequential:
-        children = [name for name, _ in module.named_children()]
-        return list(pairwise(children))
+        # named_children() would skip the second use of a shared activation.
+        return list(pairwise(module._modules))
     if type(module) is ConvModule and module.with_norm and module.order[:2] == ("conv", "norm"):
-        return [("conv", module.norm_name)]
+        # With this option the module reads its norm's statistics itself.
+        folds_itself = getattr(module, "efficient_conv_bn_eval_forward", None)
+        return [] if folds_itself else [("conv", module.norm_name)]
     return []

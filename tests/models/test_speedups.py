@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from mmcv.cnn import ConvModule
+from mmdet.models.backbones.resnet import BasicBlock
 from mmdet.registry import MODELS
 from support import build_model, map_shapes, sample
 from torch import nn
@@ -35,6 +37,47 @@ def test_folding_changes_no_output(cfg, left):
     image = torch.randn(1, 3, 64, 64).double()
     assert_close(folded(image), model(image))
     assert sum(isinstance(module, nn.BatchNorm2d) for module in folded.modules()) == left
+
+
+class BatchNormAct(nn.BatchNorm2d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+class RenamedBatchNorm(nn.BatchNorm2d):
+    pass
+
+
+class PreActivationBlock(BasicBlock):
+    def forward(self, x):
+        return x + self.conv2(self.norm2(self.conv1(self.norm1(x).relu())).relu())
+
+
+def conv():
+    return nn.Conv2d(4, 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("make", "left"),
+    [
+        (lambda: nn.Sequential(conv(), BatchNormAct(4)), 1),
+        (lambda: nn.Sequential(conv(), RenamedBatchNorm(4)), 0),
+        (lambda: nn.Sequential(conv(), act := nn.Tanh(), conv(), act, nn.BatchNorm2d(4)), 1),
+        (lambda: nn.Sequential(conv(), nn.BatchNorm2d(4, track_running_stats=False)), 1),
+        (lambda: PreActivationBlock(4, 4), 2),
+        (lambda: ConvModule(4, 4, 1, norm_cfg={"type": "BN"}, with_spectral_norm=True), 1),
+        (lambda: ConvModule(4, 4, 1, norm_cfg={"type": "BN"}, efficient_conv_bn_eval=True), 1),
+    ],
+)
+@torch.no_grad()
+def test_only_a_plain_norm_right_after_a_plain_convolution_is_folded(make, left):
+    model, image = make(), torch.randn(2, 4, 5, 5)
+    for _ in range(9):
+        model(3 * image + 1)
+    expected = model.eval()(image)
+    prepare_for_inference(model)
+    assert_close(model(image), expected)
+    assert sum(isinstance(module, nn.BatchNorm2d) for module in model.modules()) == left
 
 
 def test_wide_convolutions_are_tiled_and_others_left():
