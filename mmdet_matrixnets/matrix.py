@@ -97,6 +97,7 @@ class MatrixLayout:
         return self._distance(layer, *sides) <= nearest + tolerance
 
     @cached_property
+    @torch.inference_mode(False)  # Training may be the next to use the result.
     def size_bounds(self) -> Tensor:
         """(L, 2, 2) a smallest and a largest ``(height, width)`` that enclose a layer's boxes."""
         low, high, opens = self._ranges
@@ -129,6 +130,7 @@ class MatrixLayout:
         return (over + under).sqrt()
 
     @cached_property
+    @torch.inference_mode(False)
     def _ranges(self) -> tuple[Tensor, Tensor, Tensor]:
         """(L, 2) log bounds on height and width, and whether each lower bound may be waived."""
         index = torch.tensor(self.layers)

@@ -3,10 +3,20 @@
 import pytest
 import torch
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
-from support import DEVICES, FAMILIES, SMALL, TINY, build_model, random_boxes, sample, tiny
+from support import (
+    DEVICES,
+    FAMILIES,
+    SMALL,
+    TINY,
+    build_model,
+    map_shapes,
+    random_boxes,
+    sample,
+    tiny,
+)
 from torch.testing import assert_close
 
-from mmdet_matrixnets.models.layers import SharedConv
+from mmdet_matrixnets.models.layers import SharedConv, cell_grid, winograd
 
 SHAPE = (96, 160)
 
@@ -133,3 +143,24 @@ def test_a_second_backward_pass_gives_the_same_and_counts_no_batch(name):
     gradients = [torch.autograd.grad(loss, [*model.parameters()], retain_graph=True) for _ in "12"]
     assert_close(*gradients)
     assert model.backbone.layer1[0].bn1.num_batches_tracked == 1
+
+
+@pytest.mark.parametrize("width", [8, 128], ids=["packed", "tiled"])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if "mask" not in name])
+def test_training_is_the_same_after_a_prediction_in_inference_mode(name, width):
+    options = {f"model.bbox_head.{key}_channels": width for key in ("in", "feat")}
+    options |= {"model.bbox_head.stacked_convs": 1, "model.layout.layers": [(1, 1), (1, 2)]}
+    head = build_model(name, tiny(name, 2) | options).bbox_head
+    maps = [torch.randn(1, width, *shape) for shape in map_shapes(head.layout, SHAPE)]
+    samples, gradients = [sample(SHAPE, random_boxes(2, SHAPE))], []
+    for predicts_first in (True, False):
+        cell_grid._cached_grid.cache_clear()
+        winograd._transforms.cache_clear()
+        if predicts_first:
+            with torch.inference_mode():
+                head.predict(maps, samples)
+        inputs = [x.clone().requires_grad_() for x in maps]
+        gradients.append(
+            torch.autograd.grad(total(head.loss(inputs, samples)), [*inputs, *head.parameters()])
+        )
+    assert_close(*gradients)

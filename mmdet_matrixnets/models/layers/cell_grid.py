@@ -30,6 +30,8 @@ class CellGrid:
         sieve: What removes the peaks and boxes on this grid that decoding rejects.
     """
 
+    # Grids are cached, and training could not use tensors that were made in inference mode.
+    @torch.inference_mode(False)
     def __init__(
         self,
         shapes: Sequence[tuple[int, int]],
@@ -51,6 +53,7 @@ class CellGrid:
         self.point = torch.stack([place % columns, place // columns], -1)
 
     @cached_property
+    @torch.inference_mode(False)
     def neighbours(self) -> Tensor:
         """(M, 9) the cells under a 3 x 3 kernel, row by row; M where that is padding."""
         layer = self.layer[:, None]

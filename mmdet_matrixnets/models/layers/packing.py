@@ -38,6 +38,7 @@ class Packing(NamedTuple):
 
 
 @lru_cache(maxsize=32)
+@torch.inference_mode(False)  # Training may be the next to use the result.
 def packing_of(grid: CellGrid) -> Packing:
     """Choose, among a few widths, the smallest map that holds every layer."""
     widest = max(width for _, width in grid.shapes)

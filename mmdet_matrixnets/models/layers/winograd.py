@@ -56,6 +56,7 @@ def suits_tiles(conv: nn.Conv2d, x: Tensor) -> bool:
 
 
 @lru_cache(maxsize=32)
+@torch.inference_mode(False)  # Training may be the next to use the result.
 def cover(grid: CellGrid, batch_size: int) -> Tiles:
     """Cover every map of a batch with tiles."""
     first = (grid.point % 4 == 0).all(1)
@@ -122,6 +123,7 @@ def _transformed(rows: Tensor, cells: Tensor, transform: Tensor) -> Iterator[Ten
 
 
 @lru_cache
+@torch.inference_mode(False)
 def _transforms(dtype: torch.dtype) -> tuple[Tensor, ...]:
     """Return the (36, 36) input, (36, 9) kernel and (16, 36) output transforms.
 
