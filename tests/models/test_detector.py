@@ -164,3 +164,18 @@ def test_training_is_the_same_after_a_prediction_in_inference_mode(name, width):
             torch.autograd.grad(total(head.loss(inputs, samples)), [*inputs, *head.parameters()])
         )
     assert_close(*gradients)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_boxes_without_area_count_as_absent(name):
+    model, images = build_model(name, tiny(name, 2)), torch.randn(2, 3, *SHAPE)
+    good, empty = [[8, 8, 60, 40]], [[20, 20, 20, 50], [5, 9, 70, 9], [7, 7, 7, 7], [50, 50, 9, 9]]
+    given = [sample(SHAPE, empty + good, [0, 0, 0, 0, 1]), sample(SHAPE, empty)]
+    losses = []
+    for samples in (given, [sample(SHAPE, good, [1]), sample(SHAPE)]):
+        torch.manual_seed(0)
+        losses.append(model.loss(images, samples))
+    assert_close(*losses)
+    assert [len(item.gt_instances) for item in given] == [5, 4]
+    if "mask" not in name:
+        assert_close(model.bbox_head.loss(model.extract_feat(images), given), losses[1])

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...matrix import MatrixLayout
 from ..layers import CellGrid, Tower, read_towers
+from ..task_modules.ground_truth import without_empty_boxes
 from .candidate_head import CandidateHead, Maps
 
 
@@ -73,7 +74,7 @@ class TwoTowerHead(CandidateHead, AnchorHead):
         return read_towers([self.reg_tower], x, CellGrid.of(x, self.layout.strides), cells)
 
     def _targets(self, x: Maps, samples: SampleList) -> Targets:
-        instances, crowds, metas = unpack_gt_instances(samples)
+        instances, crowds, metas = unpack_gt_instances(without_empty_boxes(samples))
         anchors, valid = self.get_anchors([m.shape[-2:] for m in x], metas, x[0].device)
         first = torch.cat(anchors[0])
         *_, labels, weights, boxes, _, count = self.get_targets(

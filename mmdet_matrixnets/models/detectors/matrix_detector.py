@@ -14,6 +14,7 @@ from torch import Tensor
 from ...compat.recomputed_stage import recompute_first_stage
 from ...compat.strided_conv import guard_strided_convs
 from ...matrix import MatrixLayout
+from ..task_modules.ground_truth import without_empty_boxes
 
 
 class _OnMatrix(BaseDetector):
@@ -32,6 +33,9 @@ class _OnMatrix(BaseDetector):
         maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))
         self._check_strides(batch_inputs.shape[-2:], maps[0].shape[-2:])
         return maps
+
+    def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict:
+        return super().loss(batch_inputs, without_empty_boxes(batch_data_samples))
 
     def _check_strides(self, input_shape: torch.Size, map_shape: torch.Size) -> None:
         """Refuse a pyramid that starts at another stride: it would train, and find nothing."""

@@ -1,0 +1,19 @@
+"""Which of the given boxes can be learnt."""
+
+import torch
+from mmdet.structures import SampleList
+from mmdet.structures.bbox import get_box_tensor
+
+
+def without_empty_boxes(samples: SampleList) -> SampleList:
+    """Leave out each box without area, and its label and mask. The given samples do not change.
+
+    MMDetection's assigners give such a box anchors, whose targets are then the logarithm of 0.
+    """
+    boxes = [get_box_tensor(sample.gt_instances.bboxes) for sample in samples]
+    has_area = [(each[:, 2:] > each[:, :2]).all(1) for each in boxes]
+    # One question for the whole batch waits for a GPU only once.
+    if torch.cat(has_area).all():
+        return samples
+    pairs = zip(samples, has_area, strict=True)
+    return [sample.new(gt_instances=sample.gt_instances[keep]) for sample, keep in pairs]
