@@ -11,8 +11,8 @@ from mmdet.utils import ConfigType
 from mmengine.config import ConfigDict
 from torch import Tensor
 
+from ...compat.guards import guard_model
 from ...compat.recomputed_stage import recompute_first_stage
-from ...compat.strided_conv import guard_strided_convs
 from ...matrix import MatrixLayout
 from ..task_modules.ground_truth import without_empty_boxes
 
@@ -25,7 +25,7 @@ class _OnMatrix(BaseDetector):
         super().__init__(**_with_layout(parts, self.layout))
         self.memory_format = torch.channels_last
         self.to(memory_format=self.memory_format)
-        guard_strided_convs(self)
+        guard_model(self)
         if recompute_layer1:
             recompute_first_stage(self.backbone)
 

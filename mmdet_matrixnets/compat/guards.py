@@ -1,0 +1,16 @@
+"""All that a model needs to be trained safely, be it this package's or MMDetection's."""
+
+from torch import nn
+
+from .lone_values import guard_lone_values
+from .strided_conv import guard_strided_convs
+
+
+def guard_model(model: nn.Module) -> None:
+    """Guard a model's strided convolutions and its norms, in place. Its weights keep their names.
+
+    Doing so again changes nothing. Converting to or from SyncBatchNorm makes new norms, so call
+    this afterwards.
+    """
+    guard_strided_convs(model)
+    guard_lone_values(model)
