@@ -3,7 +3,7 @@
 from .backbones import PreNormResNet
 from .decoding import decoding_of
 from .dense_heads import XCenterHead, XCornerHead, XGFLHead, XRetinaHead, XRPNHead
-from .detectors import MatrixDetector, MatrixTwoStageDetector, SoftNMSTTAModel
+from .detectors import MatrixDetector, MatrixTwoStageDetector, SoftNMSTTAModel, check_layout
 from .layers import CellNorm
 from .losses import LogitGaussianFocalLoss, MaskEdgeLoss
 from .necks import CascadedFPN, MatrixNeck
@@ -29,5 +29,6 @@ __all__ = [
     "XGFLHead",
     "XRPNHead",
     "XRetinaHead",
+    "check_layout",
     "decoding_of",
 ]

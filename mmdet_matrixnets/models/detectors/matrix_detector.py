@@ -13,8 +13,10 @@ from torch import Tensor
 
 from ...compat.guards import guard_model
 from ...compat.recomputed_stage import recompute_first_stage
+from ...errors import InputError
 from ...matrix import MatrixLayout
 from ..task_modules.ground_truth import without_empty_boxes
+from .layout_check import check_layout
 
 
 class _OnMatrix(BaseDetector):
@@ -23,6 +25,7 @@ class _OnMatrix(BaseDetector):
     def __init__(self, layout: ConfigType, recompute_layer1: bool = False, **parts: Any) -> None:
         self.layout = MatrixLayout.build(layout)
         super().__init__(**_with_layout(parts, self.layout))
+        check_layout(self)
         self.memory_format = torch.channels_last
         self.to(memory_format=self.memory_format)
         guard_model(self)
@@ -64,6 +67,14 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
             it holds the most memory for the least arithmetic.
         parts: The arguments of ``SingleStageDetector``.
     """
+
+    def __init__(self, layout: ConfigType, recompute_layer1: bool = False, **parts: Any) -> None:
+        super().__init__(layout, recompute_layer1, **parts)
+        if self.flips and not hasattr(self.bbox_head, "candidates"):
+            raise InputError(
+                f"model.test_cfg.flip needs a head of this package, not "
+                f"{type(self.bbox_head).__name__}. Remove it, and test with --tta."
+            )
 
     @property
     def flips(self) -> bool:
