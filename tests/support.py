@@ -59,7 +59,8 @@ def tiny(name, num_classes=None):
     """Options that shrink any family, and make it detect something before it is trained."""
     if "mask" not in name:
         heads, options = ["bbox_head"], TINY | {"model.test_cfg.score_thr": 0.001}
-        options |= {"model.bbox_head.norm_cfg.num_groups": 2} if "xgfl" in name else {}
+        if "xgfl" in name or "xretinanet_r18" in name:
+            options |= {"model.bbox_head.norm_cfg.num_groups": 2}
     else:
         heads = ["roi_head.bbox_head", "roi_head.mask_head"]
         widths = [f"{head}.in_channels" for head in [*heads, "rpn_head"]]

@@ -57,9 +57,6 @@ Models:
 - Name: xretinanet_r18_x19_small
   In Collection: x-RetinaNet
   Config: configs/xretinanet/xretinanet_r18_x19_small.py
-- Name: xretinanet_r18_x19_gn_small
-  In Collection: x-RetinaNet
-  Config: configs/xretinanet/xretinanet_r18_x19_gn_small.py
 - Name: retinanet_r50_fpn_1anchor
   In Collection: x-RetinaNet
   Config: configs/xretinanet/retinanet_r50_fpn_1anchor.py

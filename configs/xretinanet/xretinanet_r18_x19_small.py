@@ -9,7 +9,8 @@ model = dict(
     bbox_head=dict(
         in_channels=64,
         feat_channels=64,
-        stacked_convs=3,
-        norm_cfg=dict(type="CellNorm"),
+        stacked_convs=4,
+        # In short runs, CellNorm here reaches half the AP.
+        norm_cfg=dict(type="GN", num_groups=32),
     ),
 )

@@ -39,7 +39,12 @@ def total(losses):
 )
 def test_the_windowed_head_equals_the_dense_one(name, device):
     few = {"model.test_cfg.peaks_per_layer": 20, "model.test_cfg.nms_pre": 20}
-    head = lively(build_model(name, tiny(name, 2) | few).bbox_head).to(device, torch.double)
+    if name == FAMILIES[2]:  # Its GroupNorm would send both sides down the dense route.
+        few["model.bbox_head.norm_cfg"] = {"_delete_": True, "type": "CellNorm"}
+        options = {k: v for k, v in tiny(name, 2).items() if "num_groups" not in k}
+    else:
+        options = tiny(name, 2)
+    head = lively(build_model(name, options | few).bbox_head).to(device, torch.double)
     maps = [
         torch.randn(2, 8, 512 // sy, 512 // sx, device=device).double().requires_grad_()
         for sy, sx in head.layout.strides
