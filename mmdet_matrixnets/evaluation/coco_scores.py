@@ -1,17 +1,16 @@
 """Score detections against a COCO file, by object size and by dimension ratio."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
-from pycocotools import mask as mask_utils
 
 from ..datasets.coco_file import CocoFile
 
-_SIZE_RANGES = {"": (0, 1e10), "_s": (0, 32**2), "_m": (32**2, 96**2), "_l": (96**2, 1e10)}
+SIZE_RANGES = {"": (0, 1e10), "_s": (0, 32**2), "_m": (32**2, 96**2), "_l": (96**2, 1e10)}
 # Longer side / shorter side. A bin includes its lower edge and not its upper one.
 RATIO_BINS = {"1-1.5": (1, 1.5), "1.5-2.5": (1.5, 2.5), "2.5-3.5": (2.5, 3.5), "3.5+": (3.5, 1e10)}
 
@@ -55,12 +54,13 @@ def score_detections(
     iou_thrs: Sequence[float],
     max_dets: Sequence[int],
 ) -> CocoScores:
-    """Match detections in COCO's result format, which may be none, to the truth.
+    """Match detections in COCO's result format, with their ``area``, to the truth.
 
     A ratio bin works as a size range does: ground truth outside it is ignored, with the
     detections that match it, and so are unmatched detections whose own box is outside it.
 
     Args:
+        detections: There may be none.
         category_ids: The id of each label.
         iou_type: "bbox" or "segm".
         max_dets: Rising caps on the detections of one class in one image.
@@ -71,14 +71,13 @@ def score_detections(
     image_index = {image["id"]: index for index, image in enumerate(by_id)}
     labels = {category: label for label, category in enumerate(category_ids)}
 
-    def dataset(entries: Sequence[dict], measure: Callable[[dict], float]) -> COCO:
+    def dataset(entries: Sequence[dict]) -> COCO:
         annotations = [
             entry
             | {
                 "id": number,
                 "image_id": image_index[entry["image_id"]],
                 "category_id": labels[entry["category_id"]],
-                "area": measure(entry),
             }
             for number, entry in enumerate(entries, 1)
             if entry["category_id"] in labels
@@ -97,10 +96,8 @@ def score_detections(
         evaluator.accumulate()
         return evaluator.eval
 
-    detected_area = _box_area if iou_type == "bbox" else _mask_area
-    true = dataset(truth.annotations, lambda entry: entry["area"])
-    detected = dataset(detections, detected_area)
-    by_size = evaluate(true, detected, _SIZE_RANGES, max_dets)
+    true, detected = dataset(truth.annotations), dataset(detections)
+    by_size = evaluate(true, detected, SIZE_RANGES, max_dets)
     # The evaluator's ranges include both ends, and compare whatever stands in "area".
     bins = {f"_{name}": (low, math.nextafter(high, 0)) for name, (low, high) in RATIO_BINS.items()}
     for entry in chain(true.anns.values(), detected.anns.values()):
@@ -108,19 +105,11 @@ def score_detections(
     by_ratio = evaluate(true, detected, bins, max_dets[-1:])
     precision = {
         suffix: result["precision"][..., index, -1]
-        for result, ranges in ((by_size, _SIZE_RANGES), (by_ratio, bins))
+        for result, ranges in ((by_size, SIZE_RANGES), (by_ratio, bins))
         for index, suffix in enumerate(ranges)
     }
-    recall = {suffix: by_size["recall"][:, :, index] for index, suffix in enumerate(_SIZE_RANGES)}
+    recall = {suffix: by_size["recall"][:, :, index] for index, suffix in enumerate(SIZE_RANGES)}
     return CocoScores(np.asarray(iou_thrs), max_dets, precision, recall)
-
-
-def _box_area(entry: dict) -> float:
-    return entry["bbox"][2] * entry["bbox"][3]
-
-
-def _mask_area(entry: dict) -> float:
-    return float(mask_utils.area(entry["segmentation"]))
 
 
 def _ratio(entry: dict) -> float:

@@ -1,17 +1,24 @@
 """The MMDetection metric that reports dimension-ratio AP."""
 
 import dataclasses
+import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
 from mmengine.logging import print_log
+from pycocotools import mask as mask_utils
 from terminaltables import AsciiTable
 
 from ..datasets.coco_file import read_coco, without_collection
-from ..errors import printable
+from ..errors import InputError, printable
+from ..files import OutputFolder
+from ..results import Detections, label_formats
 from .coco_scores import CocoScores, score_detections
+
+_OPTION = "outfile_prefix"
 
 
 @METRICS.register_module()
@@ -21,6 +28,12 @@ class RatioCocoMetric(CocoMetric):
     It adds ``bbox_mAP_1-1.5``, ``_1.5-2.5``, ``_2.5-3.5`` and ``_3.5+`` and COCO's six recall
     figures to the usual keys, and the same for ``segm``. Figures are not rounded. One with no
     ground truth to measure is -1, as in COCO's own summary.
+
+    With ``classwise``, each class that has ground truth gets ``bbox_mAP/<class>`` and
+    ``segm_mAP/<class>``. MMDetection's ``<class>_precision`` repeats that of the last metric.
+
+    A prediction's masks are dense ``masks``, or a list ``run_lengths`` in COCO's compressed form.
+    The files of ``outfile_prefix`` replace only such files as this package wrote.
 
     Args:
         ann_file: The local COCO file of the split.
@@ -47,12 +60,32 @@ class RatioCocoMetric(CocoMetric):
         self._coco_api = self.truth = read_coco(ann_file)
         self.scores: dict[str, CocoScores] = {}
         self.predictions: dict[Any, dict] = {}
+        if self.outfile_prefix:
+            paths = [self._result_path(f"{kind}.json") for kind in ("bbox", *self.metrics)]
+            OutputFolder(paths[0].parent, _OPTION).require_free(path.name for path in paths)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each label of the latest evaluation."""
+        names = {category: name for name, category in self.truth.category_ids.items()}
+        pairs = zip(self.cat_ids, self.dataset_meta["classes"], strict=False)
+        return [names.get(category, name) for category, name in pairs]
 
     def process(self, data_batch: dict, data_samples: Sequence[dict]) -> None:
-        # Under --amp a stock head predicts in bfloat16, which NumPy does not have.
-        for found in (sample["pred_instances"] for sample in data_samples):
-            found.update({key: found[key].double() for key in ("bboxes", "scores")})
-        super().process(data_batch, data_samples)
+        for sample in data_samples:
+            found = dict(sample["pred_instances"])
+            # Under --amp a stock head predicts in bfloat16, which NumPy does not have.
+            found |= {
+                k: found[k].double() for k in ("bboxes", "scores", "mask_scores") if k in found
+            }
+            if "run_lengths" in found:
+                found["masks"] = list(found["run_lengths"])
+            super().process(data_batch, [{**sample, "pred_instances": found}])
+            prediction = self.results[-1][1]
+            if prediction.get("masks") and not prediction["bboxes"].any():
+                # A model that predicts masks alone, such as SOLO, leaves its boxes at zero.
+                prediction["bboxes"] = mask_utils.toBbox(prediction["masks"])
+                prediction["bboxes"][:, 2:] += prediction["bboxes"][:, :2]
 
     @without_collection()
     def compute_metrics(self, results: list) -> dict[str, float]:
@@ -63,9 +96,11 @@ class RatioCocoMetric(CocoMetric):
         ]
         self.predictions = {prediction["img_id"]: prediction for _, prediction in results}
         if self.outfile_prefix:
-            files = self.results2json(list(self.predictions.values()), self.outfile_prefix)
+            for suffix, text in self.result_files().items():
+                path = self._result_path(suffix)
+                OutputFolder(path.parent, _OPTION).write_text(path.name, text)
+                print_log(f"Results are in {path}", "current")
             if self.format_only:
-                print_log(f"Results are in {', '.join(sorted(set(files.values())))}", "current")
                 return {}
 
         # Images that the data set left out, through `indices` say, are not misses.
@@ -75,9 +110,13 @@ class RatioCocoMetric(CocoMetric):
         truth = dataclasses.replace(self.truth, annotations=entries)
         figures: dict[str, float] = {}
         for metric in self.metrics:
-            found = [e for each in self.predictions.values() for e in self._entries(each, metric)]
             scores = self.scores[metric] = score_detections(
-                truth, found, self.cat_ids, metric, self.iou_thrs, self.proposal_nums
+                truth,
+                self._entries(metric),
+                self.cat_ids,
+                metric,
+                self.iou_thrs,
+                self.proposal_nums,
             )
             print_log(f"{metric} AP by size and by ratio:\n{self._table(scores)}", "current")
             overall = scores.average_precision() | scores.average_recall()
@@ -86,39 +125,47 @@ class RatioCocoMetric(CocoMetric):
                 for name, value in overall.items()
                 if self.metric_items is None or name in self.metric_items
             }
-            figures |= {
-                f"{name}_precision": row["mAP"] for name, row in self._by_class(scores).items()
-            }
+            for name, row in self._by_class(scores).items():
+                figures[f"{metric}_mAP/{name}"] = figures[f"{name}_precision"] = row["mAP"]
         return figures
 
-    def _entries(self, prediction: dict, metric: str) -> list[dict]:
-        """Return one image's detections in COCO's result format."""
-        boxes = prediction["bboxes"].astype(float)
-        boxes[:, 2:] -= boxes[:, :2]
-        scores = prediction.get(
-            "mask_scores" if metric == "segm" else "scores", prediction["scores"]
-        )
-        rows = zip(boxes.tolist(), scores.tolist(), prediction["labels"].tolist(), strict=True)
-        entries = [
-            {
-                "image_id": prediction["img_id"],
-                "category_id": self.cat_ids[label],
-                "bbox": box,
-                "score": score,
-            }
-            for box, score, label in rows
-        ]
-        if metric == "segm":
-            for entry, mask in zip(entries, prediction["masks"], strict=True):
-                entry["segmentation"] = mask
+    @without_collection()
+    def result_files(self) -> dict[str, str]:
+        """Return the latest detections as the text of COCO's result files, by suffix."""
+        has_masks = any("masks" in each for each in self.predictions.values())
+        kinds = ["bbox", "segm"] if has_masks else ["bbox"]
+        return {
+            f"{kind}.json": json.dumps(self._entries(kind), default=bytes.decode) for kind in kinds
+        }
+
+    def _result_path(self, suffix: str) -> Path:
+        return Path(f"{self.outfile_prefix}.{suffix}")
+
+    def _entries(self, metric: str) -> list[dict]:
+        """Return all detections in COCO's result format."""
+        entries, names = [], self.class_names
+        for image_id, each in self.predictions.items():
+            labels = each["labels"].tolist()
+            found = Detections(
+                each["bboxes"],
+                each["scores"],
+                each["labels"],
+                [names[label] for label in labels],
+                [self.cat_ids[label] for label in labels],
+            )
+            if metric == "segm" and labels:
+                if "masks" not in each:
+                    raise InputError('metric "segm" needs masks, and this model predicts none')
+                found.run_lengths = each["masks"]
+                found.scores = each.get("mask_scores", found.scores)
+            entries += label_formats.coco(found, image_id)
         return entries
 
     def _by_class(self, scores: CocoScores) -> dict[str, dict[str, float]]:
         """Return the AP figures of each class that has ground truth, if ``classwise``."""
-        names = {category: name for name, category in self.truth.category_ids.items()}
-        labels = range(len(self.cat_ids) if self.classwise else 0)
-        rows = {label: scores.average_precision(label) for label in labels}
-        return {names[self.cat_ids[label]]: row for label, row in rows.items() if row["mAP"] >= 0}
+        names = self.class_names if self.classwise else []
+        rows = {name: scores.average_precision(label) for label, name in enumerate(names)}
+        return {name: row for name, row in rows.items() if row["mAP"] >= 0}
 
     def _table(self, scores: CocoScores) -> str:
         overall = scores.average_precision()

@@ -7,6 +7,7 @@ import torch
 from pycocotools import mask as mask_utils
 
 from mmdet_matrixnets.datasets.coco_file import read_coco
+from mmdet_matrixnets.errors import InputError
 from mmdet_matrixnets.evaluation import RatioCocoMetric
 
 BINS = {"1-1.5": (1, 1.5), "1.5-2.5": (1.5, 2.5), "2.5-3.5": (2.5, 3.5), "3.5+": (3.5, np.inf)}
@@ -153,3 +154,45 @@ def test_real_results_match_pycocotools(real_data, name):
     assert [figures[f"coco/{kind}_{key}"] for key in SUMMARY] == pytest.approx(expected["stats"])
     if kind == "bbox":
         assert_bins_match(figures, json.loads(truth_file.read_text())["annotations"], detections)
+
+
+# The box is right, and the mask has an IoU of 0.72, which passes five of COCO's ten thresholds.
+SQUARE = (0, 0, [0, 0, 50, 50], {"segmentation": [[0, 0, 50, 0, 50, 50, 0, 50]]})
+MASK = np.asfortranarray(np.pad(np.ones((36, 50), np.uint8), ((0, 64), (0, 50))))
+FOUND = (*SQUARE[:3], 0.9, mask_utils.encode(MASK))
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_each_class_has_box_and_mask_ap(evaluated, as_text):
+    rle = FOUND[4] | {"counts": FOUND[4]["counts"].decode()} if as_text else FOUND[4]
+    options = {"metric": ["bbox", "segm"], "classwise": True}
+    metric, _ = evaluated([SQUARE], [(*FOUND[:4], rle)], ["50", "unused"], **options)
+    keys = ("bbox_mAP/50", "segm_mAP/50", "50_precision", "segm_mAP_50")
+    assert [metric.figures[f"coco/{key}"] for key in keys] == pytest.approx([1, 0.5, 0.5, 1])
+    assert not any("unused" in key for key in metric.figures)
+    (entry,) = json.loads(metric.result_files()["segm.json"])
+    assert (entry["category_id"], entry["bbox"]) == (10, SQUARE[2])
+    assert (mask_utils.decode(entry["segmentation"]) == MASK).all()
+
+
+def test_dense_masks_without_boxes(evaluated):
+    metric, _ = evaluated([SQUARE], [FOUND], metric="segm")
+    found = {"bboxes": torch.zeros(1, 4), "scores": torch.ones(1, dtype=torch.bfloat16)}
+    found |= {"labels": torch.tensor([0]), "masks": torch.from_numpy(MASK[None] > 0)}
+    metric.process({}, [{"pred_instances": found, "img_id": 0, "ori_shape": (100, 100)}])
+    assert metric.evaluate(1) == metric.figures
+    assert json.loads(metric.result_files()["bbox.json"])[0]["bbox"] == [0, 0, 50, 36]
+    with pytest.raises(InputError, match="needs masks"):
+        evaluated([SQUARE], [FOUND[:4]], metric="segm")
+
+
+def test_result_files_replace_only_their_own_kind(evaluated, tmp_path):
+    prefix, path = str(tmp_path / "new" / "results"), tmp_path / "new" / "results.bbox.json"
+    for score in (0.5, 0.25):
+        metric, _ = evaluated([SQUARE], [(*FOUND[:3], score)], outfile_prefix=prefix)
+        assert json.loads(path.read_text())[0]["score"] == score
+    assert metric.result_files() == {"bbox.json": path.read_text()}
+    path.write_text("mine")
+    with pytest.raises(InputError, match="would be overwritten"):
+        evaluated([SQUARE], [], outfile_prefix=prefix)
+    assert path.read_text() == "mine"
