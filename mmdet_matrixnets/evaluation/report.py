@@ -1,24 +1,31 @@
-"""The page that shows how a run went. It has no script, and fetches nothing."""
+"""Describe an evaluation as plain data, which ``render_report`` turns into a page."""
 
-import base64
-from importlib.resources import files
 from typing import Any
 
-import cv2
-import jinja2
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
-from ..datasets.images import read_image
+from ..datasets.coco_file import without_collection
 from ..datasets.scaling import Scaling
-from .coco_scores import RATIO_BINS, CocoScores
+from . import advice
+from .coco_scores import CocoScores
+from .lost_ap import lost_ap
+from .outcome import Outcome
+from .page import render_report
+from .pictures import close_up, scene, take_pictures
 from .ratio_metric import RatioCocoMetric
+from .review import find_suspects
+from .survey import image_paths, survey_training_set
+from .thresholds import Tally, confusion
 
-_SAMPLES = 8
-_SAMPLE_SIDE = 560
-_MAX_CURVES = 12
+__all__ = ["describe_evaluation", "render_report"]
+
+_CLOSE_UPS = 18
+_SCENES = 4
+# This stands in where no detection is a hit, so that no threshold is the best.
+_USUAL_THRESHOLD = 0.3
 
 
+@without_collection()
 def describe_evaluation(
     metric: RatioCocoMetric,
     dataset: Any,
@@ -26,117 +33,87 @@ def describe_evaluation(
     score_thr: float | None = None,
     scaling: Scaling | None = None,
 ) -> dict:
-    """Return, as plain data, what the report shows of a metric's latest evaluation."""
-    classes = list(metric.dataset_meta["classes"])
-    indices = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).round().astype(int))
-    infos = (dataset.get_data_info(int(index)) for index in indices)
+    """Return, ready for JSON, what the report shows of a metric's latest evaluation.
+
+    The key "score_thr" holds the threshold of the best F1 on this split, or None without a hit.
+
+    Args:
+        dataset: The evaluated data set, whose images are shown.
+        training_set: The data set that the model learnt from, for advice.
+        score_thr: The threshold for the figures and pictures, in place of that of the best F1.
+        scaling: How the model's input was scaled, for advice.
+    """
+    outcome, paths = Outcome.of(metric), image_paths(dataset)
+    matching, overall = outcome.matching, Tally.of(outcome.matching)
+    best = overall.best_threshold()
+    used = float(next(value for value in (score_thr, best, _USUAL_THRESHOLD) if value is not None))
+    lost, cells, suspects = lost_ap(matching), confusion(matching, used), find_suspects(outcome)
+
+    sentences = []
+    if training_set is not None:
+        survey = survey_training_set(training_set, set(paths.values()))
+        sentences += advice.on_training_set(outcome, survey, paths)
+    if overall.labels:
+        sentences += advice.on_scale(outcome, scaling, used) if scaling else []
+        sentences += advice.on_errors(outcome.classes, lost, cells) + advice.on_sample_size(outcome)
+
+    by_class = {label: Tally.of(matching, label) for label in range(len(outcome.classes))}
+    pixel_range = dataset.metainfo.get("pixel_range")
     return {
-        "classes": classes,
-        "score_thr": None,
-        "scores": {kind: _tables(scores, classes) for kind, scores in metric.scores.items()},
-        "samples": [
-            _sample(info, metric.predictions[info["img_id"]])
-            for info in infos
-            if info["img_id"] in metric.predictions and "://" not in info["img_path"]
+        "score_thr": best,
+        "threshold_was_given": score_thr is not None,
+        "classes": outcome.classes,
+        "image_count": len(outcome.images),
+        "scores": {kind: _tables(scores, outcome) for kind, scores in metric.scores.items()},
+        "overall": overall.describe(used),
+        "by_class": [
+            {"label": k, **each.describe(used)} for k, each in by_class.items() if each.labels
         ],
+        "confusion": cells,
+        "lost_ap": lost,
+        "review": suspects,
+        "advice": sentences,
+        **_galleries(outcome, suspects, used, paths, pixel_range),
     }
 
 
-def _tables(scores: CocoScores, classes: list[str]) -> dict:
-    rows = [{"label": label, **scores.average_precision(label)} for label in range(len(classes))]
-    rows = [row for row in rows if row["mAP"] >= 0]
-    curves = scores.precision[""][0]
-    return {
-        "overall": scores.average_precision(),
-        "rows": rows,
-        "iou": float(scores.iou_thrs[0]),
-        "precision": [curves[:, row["label"]].round(3).tolist() for row in rows],
-    }
+def _tables(scores: CocoScores, outcome: Outcome) -> dict:
+    labels = range(len(outcome.classes))
+    rows = [{"label": label, **scores.average_precision(label)} for label in labels]
+    return {"overall": scores.average_precision(), "rows": [r for r in rows if r["mAP"] >= 0]}
 
 
-def _sample(info: dict, found: dict) -> dict:
-    image = read_image(info["img_path"])
-    height, width = image.shape[:2]
-    scale = _SAMPLE_SIDE / max(height, width)
-    size = max(round(width * scale), 1), max(round(height * scale), 1)
-    if scale < 1:
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    truth = [each for each in info["instances"] if not each["ignore_flag"]]
-    # A short run's scores are low, so a fixed threshold would often show nothing.
-    best = found["scores"].argsort()[::-1][: max(len(truth), (found["scores"] > 0.3).sum())]
+def _galleries(
+    outcome: Outcome, suspects: list[dict], score_thr: float, paths: dict, pixel_range: Any
+) -> dict[str, list]:
+    """Return close-ups of the first suspects, the images with most errors, and some others."""
+    matching, count = outcome.matching, len(outcome.images)
+    kept = matching.found.scores >= score_thr
+    hits = matching.found.take(kept & (matching.targets >= 0))
+    false = matching.found.take(kept & (matching.targets < 0))
+    missed = matching.labels.take(~matching.is_found(score_thr))
+    counts = np.array([np.bincount(b.images, minlength=count) for b in (hits, false, missed)]).T
+    errors = counts[:, 1:].sum(1) * (len(matching.labels.images) > 0)
+    worst = [i for i in np.argsort(-errors, kind="stable")[:_SCENES].tolist() if errors[i]]
+    rest = np.delete(np.arange(count), worst)
+    others = [int(part[len(part) // 2]) for part in np.array_split(rest, _SCENES) if len(part)]
 
-    def box(corners: Any, label: int, score: float | None = None) -> dict:
-        return {
-            "xyxy": [round(float(v) * scale, 1) for v in corners],
-            "label": int(label),
-            "score": score,
-        }
-
-    return {
-        "name": info["img_path"].rpartition("/")[2],
-        "size": size,
-        "jpeg": base64.b64encode(
-            cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
-        ).decode(),
-        "truth": [box(each["bbox"], each["bbox_label"]) for each in truth],
-        "found": [
-            box(found["bboxes"][i], found["labels"][i], float(found["scores"][i])) for i in best
-        ],
-    }
-
-
-def render_report(title: str, history: dict) -> str:
-    """Return the HTML for the ``losses``, ``validations`` and ``best`` evaluation of a run."""
-    validations, best = history["validations"], history["best"]
-    names = {
-        "bbox_mAP": "AP",
-        "bbox_mAP_50": "AP50",
-        "bbox_mAP_3.5+": "AP above 3.5:1",
-        "segm_mAP": "Mask AP",
-    }
-    curves = {
-        name: [
-            (v["iter"], 100 * v["figures"][f"coco/{key}"])
-            for v in validations
-            if v["figures"].get(f"coco/{key}", -1) >= 0
-        ]
-        for key, name in names.items()
-    }
-    charts = [
-        _chart("Training loss", "iteration", [("loss", history["losses"], 0)]),
-        _chart(
-            "Validation AP", "iteration", [(n, c, i) for i, (n, c) in enumerate(curves.items())]
-        ),
-    ]
-    for kind, tables in best["scores"].items() if best else []:
-        recall = np.linspace(0, 1, 101)
-        series = [
-            (best["classes"][row["label"]], np.stack([recall, curve], 1).tolist(), row["label"])
-            for row, curve in zip(tables["rows"], tables["precision"], strict=True)
-        ]
-        if len(series) > _MAX_CURVES:
-            mean = np.stack([recall, np.mean(tables["precision"], 0)], 1).tolist()
-            series = [("mean of all classes", mean, 0)]
-        what = "Mask precision" if kind == "segm" else "Precision"
-        charts.append(_chart(f"{what} at IoU {tables['iou']:g}", "recall", series))
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(
-        files(__package__).joinpath("report.html").read_text("utf-8")
+    views = {("close_ups", n): close_up(outcome, s) for n, s in enumerate(suspects[:_CLOSE_UPS])}
+    for gallery, images, shown in (("worst", worst, []), ("others", others, [hits])):
+        for number, image in enumerate(images):
+            corners = [boxes.corners[boxes.images == image] for boxes in (missed, false, *shown)]
+            views[gallery, number] = scene(outcome, image, np.concatenate(corners))
+    # The galleries take turns, so that each has its first pictures if not all images can be read.
+    keys = sorted(
+        views, key=lambda key: key[1] / (_CLOSE_UPS if key[0] == "close_ups" else _SCENES)
     )
-    return template.render(title=title, best=best, charts=charts, bins=RATIO_BINS)
+    taken = take_pictures(outcome, [views[key] for key in keys], score_thr, paths, pixel_range)
+    pictures = dict(zip(keys, taken, strict=True))
 
-
-def _chart(title: str, across: str, series: list[tuple[str, list, int]]) -> dict:
-    """Scale (name, points, colour) series, and round ticks, to fractions of the axes."""
-    series = [each for each in series if len(each[1])]
-    points = np.concatenate([[(0, 0)], *(each[1] for each in series)])
-    ticks = [
-        MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(0, top or 1) for top in points.max(0)
-    ]
-    ends = [axis[-1] for axis in ticks]
-    return {
-        "title": title,
-        "across": across,
-        "ticks": [[(tick / axis[-1], f"{tick:,g}") for tick in axis] for axis in ticks],
-        "series": [(name, (np.array(each) / ends).tolist(), color) for name, each, color in series],
-    }
+    galleries: dict[str, list] = {"close_ups": [], "worst": [], "others": []}
+    for (gallery, number), view in views.items():
+        name, picture = outcome.images[view.image]["file_name"], pictures[gallery, number]
+        galleries[gallery].append(
+            {"file_name": name, "counts": counts[view.image].tolist(), "picture": picture}
+        )
+    return galleries
