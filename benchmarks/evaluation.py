@@ -1,4 +1,4 @@
-"""Scoring 5,000 images with 100 detections each, beside MMDetection's CocoMetric."""
+"""Scoring 5,000 images with 100 detections each, beside CocoMetric, and the report on them."""
 
 import contextlib
 import io
@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from mmdet.datasets import CocoDataset
@@ -15,9 +16,13 @@ from mmengine.logging import MMLogger
 
 from benchmarks.generated_coco import SIZE, generate
 from benchmarks.timing import print_table, start, versus
+from mmdet_matrixnets.datasets.coco_dataset import CocoFileDataset
+from mmdet_matrixnets.datasets.scaling import Scaling
 from mmdet_matrixnets.evaluation import RatioCocoMetric
+from mmdet_matrixnets.evaluation.report import describe_evaluation, render_report
+from mmdet_matrixnets.evaluation.review import review_csv
 
-IMAGES, DETECTIONS = 5000, 100
+IMAGES, TRAINING_IMAGES, DETECTIONS = 5000, 20_000, 100
 
 
 def detections(content: dict) -> list[dict]:
@@ -45,26 +50,54 @@ def detections(content: dict) -> list[dict]:
     return samples
 
 
-def score(kind: type, path: Path, samples: list[dict]) -> tuple[float, dict]:
-    began = time.perf_counter()
+def write_split(folder: Path, count: int) -> tuple[dict, CocoFileDataset]:
+    """Write labels, and files that are links to a few images of noise."""
+    content = generate(count, with_polygons=False)
+    folder.mkdir()
+    (path := folder / "truth.json").write_text(json.dumps(content))
+    rng = np.random.default_rng(count)
+    for image in content["images"]:
+        file = folder / image["file_name"]
+        if image["id"] < 50:
+            noise = rng.integers(256, size=(120, 160, 3), dtype=np.uint8)
+            cv2.imwrite(str(file), cv2.resize(noise, SIZE))
+        else:
+            file.hardlink_to(folder / content["images"][image["id"] % 50]["file_name"])
+    return content, CocoFileDataset(ann_file=str(path), data_prefix={"img": str(folder)})
+
+
+def score(kind: type, path: str, samples: list[dict]) -> tuple[float, dict, CocoMetric]:
+    began = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
-        metric = kind(ann_file=str(path))
+        metric = kind(ann_file=path)
         metric.dataset_meta = CocoDataset.METAINFO
         metric.process({}, samples)
         figures = metric.evaluate(len(samples))
-    return time.perf_counter() - began, figures
+    return time.process_time() - began, figures, metric
+
+
+def report(metric: CocoMetric, dataset: CocoDataset, training_set: CocoDataset) -> list[str]:
+    """Return the time that the history, the page and review.csv take, and the page's size."""
+    began = time.process_time()
+    best = describe_evaluation(metric, dataset, training_set, scaling=Scaling())
+    history = {"losses": [], "validations": [], "best": {"iter": 1, **best}}
+    page, *_ = render_report("benchmark", history), review_csv(best), json.dumps(history)
+    return [f"{time.process_time() - began:.1f} s", f"{len(page.encode()) / 1e6:.1f} MB"]
 
 
 def main() -> None:
     start(__doc__)
     MMLogger.get_instance("benchmark", log_level="ERROR")
-    content = generate(IMAGES, with_polygons=False)
-    samples = detections(content)
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "truth.json")).write_text(json.dumps(content))
-        (ours, found), (stock, expected) = (
-            score(k, path, samples) for k in (RatioCocoMetric, CocoMetric)
-        )
+        content, dataset = write_split(Path(folder, "val"), IMAGES)
+        _, training_set = write_split(Path(folder, "train"), TRAINING_IMAGES)
+        samples = detections(content)
+        ours, found, metric = score(RatioCocoMetric, dataset.ann_file, samples)
+        # Only a run's first report surveys the training set.
+        rows = ([name, *report(metric, dataset, training_set)] for name in ("First", "Later"))
+        print_table("The report", ["Report of a run", "CPU time", "Page"], rows)
+        del metric
+        stock, expected, _ = score(CocoMetric, dataset.ann_file, samples)
     # CocoMetric rounds to three decimals.
     same = all(abs(found[key] - value) <= 5.1e-4 for key, value in expected.items())
     row = [*versus(stock, ours), f"{'Yes' if same else 'No'}, AP {expected['coco/bbox_mAP']:.3f}"]
