@@ -45,7 +45,8 @@ class Folder:
             raise InputError(
                 f"{self.root} has no {split} split, though it has labels such as "
                 f"{self._tree.name(self._reader.sources[0])}. Name a file or folder of labels "
-                f"`{split}`, or give YOLO's data.yaml the key `{split}`. {self._seen()}"
+                f"`{split}`, or let the key `{split}` of YOLO's data.yaml lead to images. "
+                f"{self._seen()}"
             )
         for path in self._tree.within(self._tree.root, (".json",)):
             read_json(path)  # A file that is cut short is the likely cause, and this says so.

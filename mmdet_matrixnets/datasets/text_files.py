@@ -56,8 +56,8 @@ def read_json(path: str | Path) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}. Export it again.") from error
     except RecursionError:
         raise InputError(
-            f"{path} is nested past the limit of about 1,000 levels, and labels need five. Export "
-            "it again."
+            f"{path} is nested past the limit of Python's parser, which is about 1,000 levels or "
+            "more. Labels need five, so export it again."
         ) from None
 
 

@@ -52,7 +52,10 @@ def _first(readers: Iterable[Reader]) -> Reader | None:
     """Return the first that finds labels. The user's own come before those of ``predict``."""
     predicted = None
     for reader in readers:
-        if reader.sources and not written_by_product(reader.sources[0]):
+        # The demo writes named splits too, but predict never does.
+        if reader.sources and (
+            isinstance(reader, NamedCoco) or not written_by_product(reader.sources[0])
+        ):
             return reader
         if reader.sources and predicted is None:
             predicted = reader

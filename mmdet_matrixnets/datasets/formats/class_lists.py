@@ -1,5 +1,6 @@
 """The text files that list a data set's classes, one on each line."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..coco_file import class_name
@@ -21,6 +22,19 @@ def read_class_list(path: Path | None) -> list[str]:
     names = [class_name(line) for line in read_lines(path)] if path else []
     filled = [index for index, name in enumerate(names) if name]
     return names[filled[0] : filled[-1] + 1] if filled else []
+
+
+def skips_blank_lines(names: list[str], numbers: Iterable[float]) -> bool:
+    """Whether a list's blank lines are mere spacing, and not classes without a name.
+
+    Args:
+        numbers: The classes that the labels use, from 0. They are read only if a line is blank.
+    """
+    blank = {number for number, name in enumerate(names) if not name}
+    used = set(numbers) if blank else set()
+    is_double_spaced = blank == set(range(1, len(names), 2))
+    fits = bool(used) and max(used) < len(names) - len(blank)
+    return fits and (is_double_spaced or bool(used & blank))
 
 
 def read_label_map(path: Path) -> dict[str, str]:

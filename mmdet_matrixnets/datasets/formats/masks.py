@@ -15,7 +15,7 @@ from ..images import measure_image
 from ..outlines import mask_box, numbers
 from ..split import Split
 from ..tree import Tree
-from .class_lists import find_class_list, read_class_list, read_label_map
+from .class_lists import find_class_list, read_class_list, read_label_map, skips_blank_lines
 from .mask_files import MaskFile, MaskFiles
 from .per_image import PerImageReader
 from .reader import BACKGROUND, IGNORE, Collector, is_class
@@ -165,13 +165,21 @@ class Masks(PerImageReader):
         """Each class by its value in a mask of classes, where 0 is the background."""
         names = [name for name in self._listed_classes if name != IGNORE]
         has_background = names and names[0].lower() in (BACKGROUND, "background", "__background__")
-        found = dict(enumerate(names[1:] if has_background else names, 1))
+        first = 0 if has_background else 1
+        if skips_blank_lines(names, (value - first for value in self._class_values())):
+            names = list(filter(None, names))
+        found = dict(enumerate(names, first))
         path = find_class_list(self.tree)
         if path and path.name.lower() == "labelmap.txt":
             for name, colour in read_label_map(path).items():
                 if len(channels := numbers(colour.split(","))) == 3:
                     found[colour_value(*map(int, channels))] = name
         return found
+
+    def _class_values(self) -> Iterator[int]:
+        for mask in self._masks:
+            if path := mask.path if mask.holds == "classes" else mask.classes:
+                yield from np.unique(_without_void(_read_runs(path), "classes").values).tolist()
 
 
 def _read_runs(path: Path) -> Runs:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -14,7 +15,7 @@ from ..layout import SPLIT_NAMES, SPLIT_OF, fold
 from ..outlines import numbers
 from ..text_files import read_ascii, read_lines, read_yaml
 from ..tree import Tree
-from .class_lists import read_class_list
+from .class_lists import read_class_list, skips_blank_lines
 from .coco import only
 
 
@@ -138,7 +139,7 @@ def _names(settings: dict, source: Path) -> dict[int, str]:
 def _describe_folders(tree: Tree, source: Path) -> Description:
     """Take the splits from the names of folders, or else from Darknet's list files."""
     names = read_class_list(source)
-    skipped = names.count("") if "" in names and _skips_blank_lines(tree, names) else 0
+    skipped = names.count("") if skips_blank_lines(names, _class_numbers(tree)) else 0
     if skipped:
         names = list(filter(None, names))
     if source.parent != tree.root:
@@ -156,13 +157,10 @@ def _describe_folders(tree: Tree, source: Path) -> Description:
     return Description(source, dict(enumerate(names)), paths, files=files, skipped_lines=skipped)
 
 
-def _skips_blank_lines(tree: Tree, names: list[str]) -> bool:
-    """Whether the boxes' numbers all have a name only if the list's blank lines are not counted."""
-    files = filter(is_label_file, tree.below(tree.root, (".txt",)))
-    rows = (line.split() for file in files for line in read_lines(file))
-    used = {number for row in rows if len(row) > 4 for number in numbers(row[:1])}
-    blank = {number for number, name in enumerate(names) if not name}
-    return bool(used & blank) and max(used) < len(names) - len(blank)
+def _class_numbers(tree: Tree) -> Iterator[float]:
+    for file in filter(is_label_file, tree.below(tree.root, (".txt",))):
+        for row in map(str.split, read_lines(file)):
+            yield from numbers(row[:1]) if len(row) > 4 else ()
 
 
 def _named(tree: Tree, forms: tuple[str, ...]) -> dict[str, list[str]]:

@@ -5,6 +5,8 @@ keypoints, a confidence and a track's id, in that order.
 """
 
 from dataclasses import dataclass
+from itertools import cycle
+from operator import mul
 from pathlib import Path
 
 from ...errors import InputError
@@ -39,7 +41,7 @@ class Row:
 
     def in_pixels(self, width: int, height: int) -> tuple[list[float], list[list[float]]]:
         """Return the [x, y, width, height] and the polygons."""
-        points = [value * (height if i % 2 else width) for i, value in enumerate(self.values)]
+        points = list(map(mul, self.values, cycle((width, height))))
         if len(points) == 4:
             points[:2] = points[0] - points[2] / 2, points[1] - points[3] / 2
         # Six decimals of a fraction carry no more than this, so whole pixels stay whole.
