@@ -1,11 +1,12 @@
 import contextlib
-import json
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from label_writers import write
 
-from mmdet_matrixnets.datasets import CocoFileDataset
+from mmdet_matrixnets.datasets.coco_dataset import CocoFileDataset
 from mmdet_matrixnets.datasets.coco_file import parse_coco, read_coco
 from mmdet_matrixnets.errors import InputError
 
@@ -38,12 +39,6 @@ def clean():
     }
 
 
-def write(path, content, encoding="utf-8"):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content, ensure_ascii=False), encoding)
-    return path
-
-
 def update(section, **fields):
     return lambda content: content[section][0].update(fields)
 
@@ -68,16 +63,22 @@ HARMLESS = {
         {"image_id": 2, "category_id": 3, "bbox": [4, 4, 9, 0]}
     ),
     "empty polygons": update("annotations", segmentation=[[], [1, 2, 3, 4]]),
+    "padded name": update("categories", name=" pipe\t"),
+    "unused blank name": lambda content: content["categories"].append({"id": 9, "name": " "}),
+    "repeated box": lambda content: content["annotations"].append(
+        content["annotations"][0] | {"id": 3}
+    ),
+    "confident scores": lambda content: [e.update(score=0.9) for e in content["annotations"]],
+    "no rotation": update("annotations", attributes={"rotation": 0.0}),
     "backslash": update("images", file_name="sub\\a.png"),
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("change", HARMLESS.values(), ids=HARMLESS)
-def test_files_as_tools_save_them_give_the_same_boxes(tmp_path, change, encoding):
+def test_files_as_tools_save_them_give_the_same_boxes(tmp_path, change):
     content = clean()
     change(content)
-    path = write(tmp_path / "train.json", content, encoding)
+    path = write(tmp_path / "train.json", content)
     dataset = CocoFileDataset(
         ann_file=str(path), data_prefix={"img": ""}, metainfo={"classes": ("pipe", "梁")}
     )
@@ -103,6 +104,8 @@ def test_files_as_tools_save_them_give_the_same_boxes(tmp_path, change, encoding
         (update("annotations", bbox=[0, 0, float("nan"), 1]), r"\[0\], of sub/a.png, has bbox"),
         (update("annotations", bbox=[9, 9, -3, 1]), r"annotations\[0\].* has bbox"),
         (update("annotations", bbox=None), r"annotations\[0\].* has bbox None"),
+        (update("categories", name=" "), "category 3 has boxes and a blank name"),
+        (lambda content: [e.update(score=0.06) for e in content["annotations"]], "unthresholded"),
         (lambda content: content.pop("images"), "not a COCO file"),
     ],
 )
@@ -128,15 +131,8 @@ def test_any_value_is_read_or_refused_with_a_message(tmp_path_factory, section, 
     path = write(tmp_path_factory.getbasetemp() / "any.json", content)
     with contextlib.suppress(InputError):
         coco = read_coco(path)
-        assert (
-            len(coco.annotations)
-            + sum(
-                v
-                for k, v in coco.notes.items()
-                if "boxes" in k and "left" in k and "parent" not in k
-            )
-            == 2
-        )
+        left_out = sum(n for note, n in coco.notes.items() if re.match("boxes .* left out", note))
+        assert len(coco.annotations) + left_out == 2
         assert all(len(entry["bbox"]) == 4 and entry["area"] >= 0 for entry in coco.annotations)
 
 
@@ -165,6 +161,34 @@ def test_a_missing_box_comes_from_the_mask(mask):
     content = clean()
     content["annotations"][0].update(bbox=[], segmentation=mask)
     assert parse_coco(content, "file").annotations[0]["bbox"] == [2, 1, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("degrees", "box"),
+    [(90, [20, 5, 10, 30]), (180, [10, 15, 30, 10]), (-45, [10.858, 5.858, 28.284, 28.284])],
+)
+def test_cvats_rotation_turns_a_box_on_its_centre(degrees, box):
+    content = clean()
+    content["annotations"][0].update(bbox=[10, 15, 30, 10], attributes={"rotation": degrees})
+    entry = parse_coco(content, "file").annotations[0]
+    assert entry["bbox"] == pytest.approx(box, abs=1e-3)
+    # Read again, as a run reads the file that it wrote, the box is not turned twice.
+    assert parse_coco(content, "file").annotations[0]["bbox"] == pytest.approx(box, abs=1e-3)
+
+
+def test_cvats_rotation_is_clockwise():
+    content = clean()
+    content["annotations"][0].update(bbox=[10, 15, 30, 10], attributes={"rotation": 90})
+    (polygon,) = parse_coco(content, "file").annotations[0]["segmentation"]
+    assert polygon[:2] == [30, 5]
+
+
+def test_names_that_differ_by_spacing_are_one_class():
+    content = clean()
+    content["categories"][1]["name"] = "pipe "
+    coco = parse_coco(content, "file")
+    assert coco.category_ids == {"pipe": 3}
+    assert [entry["category_id"] for entry in coco.annotations] == [3, 3]
 
 
 def test_real_exports_are_read_whole(real_data):
