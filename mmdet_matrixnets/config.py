@@ -33,6 +33,7 @@ def _locate(name: str) -> Path:
     if path.is_file():
         return path
     shipped = {file.stem: file for file in sorted(root.glob("[!_]*/*.py"))}
+    shipped["xretinanet_r18_x19_gn_small"] = shipped["xretinanet_r18_x19_small"]
     stem = name.removeprefix(_PREFIX).removesuffix(".py")
     if stem not in shipped:
         raise InputError(f"{name} is not a file, nor one of: {', '.join(shipped)}")

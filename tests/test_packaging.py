@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, SMALL, quick_run
+from support import ROOT, SMALL, as_options, quick_settings
 
 from mmdet_matrixnets.datasets.scenes import write_scenes
 from mmdet_matrixnets.ops import _library
@@ -115,7 +115,8 @@ def test_the_installed_wheel_trains_a_config_by_name(wheel, tmp_path):
     (packages / "dependencies.pth").write_text(lent)
     write_scenes(tmp_path / "data", {"train": 4, "val": 2}, side=64)
 
-    train = ["train", SMALL, "--data=data", "--work-dir=run", "--epochs=1", *quick_run(SMALL)]
+    train = ["train", SMALL, "--data=data", "--work-dir=run", "--epochs=1"]
+    train += ["--cfg-options", *as_options(quick_settings(SMALL))]
     subprocess.run([python.with_name("matrixnets"), *train], cwd=tmp_path, check=True)
     assert "bbox_mAP" in (tmp_path / "run/metrics.json").read_text()
     assert {"best.pth", "report.html"} <= files_in(tmp_path / "run")

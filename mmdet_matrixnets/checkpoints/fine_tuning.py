@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..config import set_num_classes
 from ..datasets.classes import describe_classes
+from ..datasets.coco_file import class_name
 from .fit_check import check_weights, describe_layout, unwrap
 from .reading import trained_classes
 from .schemes import with_plain_loading
@@ -42,7 +43,7 @@ def fine_tuning_weights(
 
 def describe_change(checkpoint: dict, classes: Sequence[str]) -> str | None:
     """Say which classes are new to a checkpoint, unless they are all the same."""
-    trained = trained_classes(checkpoint)
+    trained, classes = ([*map(class_name, each)] for each in (trained_classes(checkpoint), classes))
     if not trained or set(trained) == set(classes):
         return None
     known, new = ([name for name in classes if (name in trained) == side] for side in (True, False))
@@ -74,7 +75,10 @@ def _by_name(
         return old  # It is refused later, with every other tensor that does not fit.
     # Beside the classes stands the background, after them, or YOLO's box and objectness, before.
     first = extras if extras == _YOLO_EXTRAS else 0
-    old_rows, rows = ([*range(first), *each, *range(first, extras)] for each in (old_names, names))
+    old_rows, rows = (
+        [*range(first), *map(class_name, each), *range(first, extras)]
+        for each in (old_names, names)
+    )
     result = fresh.clone()
     is_box = "reg" in key.rpartition(".")[0].rpartition(".")[2]
     source, target = (

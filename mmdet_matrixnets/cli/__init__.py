@@ -5,7 +5,9 @@ PyTorch before it runs, so that ``--help`` answers at once.
 """
 
 import argparse
+import atexit
 import errno
+import gc
 import logging
 import signal
 import sys
@@ -49,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _run(verb: ModuleType, args: argparse.Namespace, resumes: bool) -> None:
     remedy = "repeat the command" + " with --resume" * resumes
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Our own message names the file.
+    # On exit, Python would spend most of a second searching PyTorch's objects for cycles.
+    atexit.register(gc.freeze)
     try:
         verb.run(args)
     except KeyboardInterrupt:

@@ -5,10 +5,11 @@ million objects, which Python's collector would search again and again for cycle
 """
 
 import contextlib
-import gc
 import io
 import threading
 from collections.abc import Iterator
+
+from .collector import without_collection
 
 _lock = threading.RLock()
 
@@ -16,11 +17,5 @@ _lock = threading.RLock()
 @contextlib.contextmanager
 def importing_the_stack() -> Iterator[None]:
     """Hide what the block prints and pause the collector, in one thread at a time."""
-    with _lock, contextlib.redirect_stdout(io.StringIO()):
-        enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if enabled:
-                gc.enable()
+    with _lock, contextlib.redirect_stdout(io.StringIO()), without_collection():
+        yield

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import InputError
-from .coco_file import CocoFile
+from .coco_file import CocoFile, class_name
 from .split import Split
 
 
@@ -22,7 +22,7 @@ def choose_classes(
     if not ids and not trained:
         raise InputError(f"{reference.source} lists no categories")
     for split in splits:
-        if not (unknown := _unknown_classes(trained or list(ids), split.coco)):
+        if not (unknown := _unknown_classes([*map(class_name, trained or ids)], split.coco)):
             continue
         if trained:
             raise InputError(
@@ -35,7 +35,9 @@ def choose_classes(
             f"{split.source} has boxes of class {unknown[0]!r}, which {reference.source} does not "
             "list. Give both the same class names."
         )
-    return {name: ids.get(name, -1 - label) for label, name in enumerate(trained or ids)}
+    return {
+        name: ids.get(class_name(name), -1 - label) for label, name in enumerate(trained or ids)
+    }
 
 
 def check_classes_cover(classes: Sequence[str], coco: CocoFile, source: object) -> None:

@@ -9,9 +9,10 @@ from mmdet.datasets import CocoDataset
 from mmdet.datasets.transforms import LoadAnnotations
 from mmdet.registry import DATASETS
 
+from ..compat.collector import without_collection
 from .checks import check_labelled_size
 from .classes import check_classes_cover
-from .coco_file import CocoFile, read_coco, without_collection
+from .coco_file import CocoFile, class_name, read_coco
 from .images import read_image
 from .lazy_masks import LazyMasks
 
@@ -78,12 +79,12 @@ class CocoFileDataset(CocoDataset):
         coco = (self._parsed and self._parsed.take()) or read_coco(self.ann_file)
         classes = self.metainfo["classes"]
         if not self.ignore_other_classes:
-            check_classes_cover(classes, coco, self.ann_file)
+            check_classes_cover(list(map(class_name, classes)), coco, self.ann_file)
         ids = coco.category_ids or dict(
-            zip(classes, self.metainfo.get("category_ids", ()), strict=False)
+            zip(map(class_name, classes), self.metainfo.get("category_ids", ()), strict=False)
         )
         # A class that this split does not list gets an id that is no other class's.
-        self.cat_ids = [ids.get(name, -1 - label) for label, name in enumerate(classes)]
+        self.cat_ids = [ids.get(class_name(name), -1 - label) for label, name in enumerate(classes)]
         self.cat2label = {category: label for label, category in enumerate(self.cat_ids)}
         self._metainfo["category_ids"] = tuple(self.cat_ids)
         self.cat_img_map = defaultdict(list)

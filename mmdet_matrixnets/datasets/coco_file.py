@@ -1,12 +1,11 @@
 """The one reader of COCO annotations. Other formats are turned into these."""
 
-import contextlib
-import gc
 import math
+import re
 import reprlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compat.collector import without_collection
 from ..errors import InputError
 from .notes import Notes
 from .outlines import mask_area, mask_box, numbers, rectangle
@@ -56,18 +56,6 @@ class CocoFile:
     def most_boxes(self, *keys: str) -> int:
         """Return the largest number of annotations that agree in the given fields."""
         return max(Counter(map(itemgetter(*keys), self.annotations)).values(), default=0)
-
-
-@contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """Pause the garbage collector, which would search millions of new entries again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @without_collection()
@@ -136,7 +124,7 @@ def is_unthresholded(content: Any) -> bool:
 
 def class_name(name: object) -> str:
     """Return a name without the differences that no one can see: spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+    return re.sub(r"[^\S\n]+", " ", unicodedata.normalize("NFC", str(name))).strip()
 
 
 def covered_area(entry: dict) -> float:

@@ -4,8 +4,8 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
+from ..compat.collector import without_collection
 from ..errors import InputError
-from .coco_file import without_collection
 from .formats import Reader, choose_reader
 from .formats.coco import NamedCoco
 from .split import Split

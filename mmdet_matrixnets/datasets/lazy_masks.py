@@ -14,7 +14,7 @@ from .run_lengths import decode
 
 
 def draw_mask(mask: list | dict, window: Sequence[float], size: Sequence[int]) -> np.ndarray:
-    """Draw polygons or run lengths, within an (x1, y1, x2, y2), as (height, width) zeros and ones."""
+    """Draw polygons or run lengths within an (x1, y1, x2, y2), as (height, width) of 0 and 1."""
     height, width = size
     start = np.array(window[:2], float)
     scale = np.array([width, height]) / np.maximum(np.array(window[2:]) - start, 1e-6)

@@ -21,8 +21,9 @@ from ..checkpoints.fit_check import check_fits, check_pretrained, check_resumabl
 from ..checkpoints.reading import last_whole_checkpoint, read_checkpoint
 from ..checkpoints.schemes import with_plain_loading
 from ..compat.allocator import reuse_freed_memory
-from ..compat.strided_conv import guard_strided_convs
+from ..compat.guards import guard_model
 from ..files import replacing
+from ..models import check_layout
 from .amp import adapt_to_cpu, allows_amp
 from .hooks import DEFAULT_HOOKS
 from .work_dir import WorkDir
@@ -83,11 +84,13 @@ class MatrixRunner(Runner):
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         # The option's successor does not exist in every PyTorch that this package supports.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
-        guard_strided_convs(model)
+        check_layout(model)
         if self.cfg.get("channels_last"):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not (self.distributed and _on_cpu()):
-            return super().wrap_model(model_wrapper_cfg, model)
+            model = super().wrap_model(model_wrapper_cfg, model)
+            guard_model(model)
+            return model
         if self.cfg.get("sync_bn") or any(isinstance(m, nn.SyncBatchNorm) for m in model.modules()):
             self.logger.info("SyncBN needs GPUs; each process uses its own batch statistics.")
         options = {
@@ -95,7 +98,9 @@ class MatrixRunner(Runner):
             "find_unused_parameters": self.cfg.get("find_unused_parameters", False),
         } | dict(model_wrapper_cfg or {})
         options.pop("type", None)
-        return MMDistributedDataParallel(revert_sync_batchnorm(model), **options)
+        model = revert_sync_batchnorm(model)
+        guard_model(model)
+        return MMDistributedDataParallel(model, **options)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict) and _on_cpu():

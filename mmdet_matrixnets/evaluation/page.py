@@ -57,7 +57,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters["printable"] = printable
+    environment.filters["printable"] = lambda text: "\n".join(map(printable, text.split("\n")))
     shared: dict[str, Any] = {"bins": RATIO_BINS, "kinds": KINDS, "targets": RECALL_TARGETS}
     shared |= {"threshold_chart": _threshold_chart, "recall_chart": _recall_chart}
     shared |= {"confusion_table": _confusion_table}
@@ -78,7 +78,7 @@ def _threshold_chart(title: str, figures: dict) -> dict:
 def _recall_chart(figures: dict) -> dict:
     precision, recall = (figures["curves"][name] for name in ("precision", "recall"))
     points = 100 * np.column_stack([recall[: len(precision)], precision])
-    return _chart("Precision against recall", "recall", {"precision": points}, ends=(100, 100))
+    return _chart("Precision at IoU 0.5", "recall", {"precision": points}, ends=(100, 100))
 
 
 def _chart(title: str, across: str, series: dict[str, Any], ends: Any = None) -> dict:

@@ -12,7 +12,8 @@ from mmengine.logging import print_log
 from pycocotools import mask as mask_utils
 from terminaltables import AsciiTable
 
-from ..datasets.coco_file import read_coco, without_collection
+from ..compat.collector import without_collection
+from ..datasets.coco_file import read_coco
 from ..errors import InputError, printable
 from ..files import OutputFolder
 from ..results import Detections, label_formats

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..datasets.coco_file import without_collection
+from ..compat.collector import without_collection
 from ..datasets.scaling import Scaling
 from . import advice
 from .coco_scores import CocoScores

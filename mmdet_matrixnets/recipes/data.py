@@ -12,6 +12,7 @@ from ..datasets.checks import check_images, check_masks, check_objects, summariz
 from ..datasets.folder import Folder
 from ..datasets.split import Split
 from ..errors import printable
+from ..models import decoding_of
 
 
 def check_splits(
@@ -76,7 +77,8 @@ def use_splits(
     most = max(split.coco.most_boxes("image_id") for split in used)
     # COCO itself keeps the published limits, so that its figures compare with others'.
     if most > 100 or metainfo["classes"] != CocoDataset.METAINFO["classes"]:
-        _raise_limits(cfg.model.get("test_cfg") or {}, most)
+        decoding_of(cfg.model)  # This states the defaults, which may be too low as well.
+        _raise_limits(cfg.model.test_cfg, most)
 
 
 def _match_crop_scale(pipeline: list[dict], split: Split) -> None:

@@ -56,7 +56,7 @@ def apply_overrides(cfg: Config, options: RunOptions, overrides: Mapping[str, An
 def open_runner(plan: Plan) -> Iterator[Any]:
     """Build a plan's runner. However the block ends, it leaves no worker, lock or setting."""
     # The runner prints its config at the start and into each checkpoint, and yapf takes a second.
-    cfg = Config(plan.cfg.to_dict(), filename=plan.cfg.filename, format_python_code=False)
+    cfg = Config(plan.cfg.to_dict(), plan.cfg.text, plan.cfg.filename, format_python_code=False)
     had_joined = torch.distributed.is_initialized()
     with preserving_process_state():
         runner = RUNNERS.build(cfg)

@@ -54,7 +54,8 @@ def config_of_checkpoint(checkpoint: dict, source: str | Path, needs_data: bool)
         "test_evaluator": evaluator,
         "work_dir": str(home if holds_run(home) else Path("work_dirs", "test")),
     }
-    return Config(load_config(_BASE).to_dict() | settings, filename=Path(source).stem)
+    text = checkpoint["meta"]["cfg"]
+    return Config(load_config(_BASE).to_dict() | settings, text, filename=str(source))
 
 
 def _data_of_run(embedded_text: str, home: Path) -> tuple[dict, dict]:

@@ -14,11 +14,11 @@ from ..checkpoints.reading import (
     trained_classes,
     trained_pixel_range,
 )
+from ..compat.collector import without_collection
 from ..compat.registries import mmdet_scope
 from ..config import innermost, load_config
 from ..datasets.classes import choose_classes
 from ..datasets.coco_dataset import Parsed
-from ..datasets.coco_file import without_collection
 from ..datasets.folder import Folder
 from ..datasets.images import fit_pixel_range
 from ..datasets.split import Split

@@ -3,6 +3,7 @@
 from mmengine.config import Config, ConfigDict
 
 from ..errors import InputError
+from ..models import decoding_of
 
 _DEFAULT_SCALES = (1.0, 1.4, 1.8)
 _META_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "img_offset", "scale_factor", "flip")
@@ -20,11 +21,11 @@ def use_tta(cfg: Config) -> None:
         [{"type": "PackDetInputs", "meta_keys": _META_KEYS}],
     ]
     dataset.pipeline = [load, {"type": "TestTimeAug", "transforms": views}]
-    test_cfg = cfg.model.get("test_cfg") or {}
+    test_cfg = decoding_of(cfg.model)
     test_cfg.pop("flip", None)  # The views include the mirror.
-    limit = test_cfg.get("rcnn", test_cfg).get("max_per_img", 100)
+    limit = test_cfg["max_per_img"]
     # The keypoint heads' own Soft-NMS settings carry over; the others' hard NMS does not.
-    own = test_cfg.get("nms") or {}
+    own = test_cfg["nms"] or {}
     nms = {} if "type" in own else own
     cfg.model = ConfigDict(type="SoftNMSTTAModel", module=cfg.model, nms=nms, max_per_img=limit)
 

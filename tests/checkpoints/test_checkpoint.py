@@ -1,5 +1,6 @@
 import functools
 import http.server
+import socket
 import threading
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mmengine.logging import HistoryBuffer
 from support import SMALL, TINY, build_model
 
 from mmdet_matrixnets import Detector
+from mmdet_matrixnets.checkpoints import sources
 from mmdet_matrixnets.checkpoints.embedded_config import read_embedded_config
 from mmdet_matrixnets.checkpoints.fit_check import check_fits, check_pretrained
 from mmdet_matrixnets.checkpoints.reading import last_whole_checkpoint, read_checkpoint
@@ -157,3 +159,32 @@ def test_weights_of_another_backbone_are_refused(tmp_path, depth):
         check_pretrained(wrong.backbone, {"checkpoint": tmp_path / "a.pth"})
         with pytest.raises(InputError, match=r"a\.pth must hold this ResNet's"):
             check_pretrained(right.backbone, {"checkpoint": tmp_path / "a.pth"})
+
+
+def test_a_download_that_stalls_or_is_cut_short_ends_in_one_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(sources, "TIMEOUT_SECONDS", 0.1)
+
+    def answer_half(server):
+        with server.accept()[0] as client:
+            client.recv(4096)
+            client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 8\r\n\r\nhalf")
+
+    for cause in ("timed out", "before the end"):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            if cause != "timed out":
+                monkeypatch.setattr(sources, "TIMEOUT_SECONDS", 30)
+                threading.Thread(target=answer_half, args=(server,)).start()
+            with pytest.raises(InputError, match=rf"\Acould not fetch.*{cause}.*HTTPS_PROXY.*\Z"):
+                read_checkpoint(f"http://127.0.0.1:{server.getsockname()[1]}/a.pth")
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_any_error_of_the_hubs_client_ends_in_one_line(monkeypatch):
+    def refuse(*args):
+        raise type("ProxyError", (Exception,), {})("403 Forbidden\nand more")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(InputError, match=r"\Acould not fetch hf://a/b: 403 Forbidden\. Check.*\Z"):
+        read_checkpoint("hf://a/b")

@@ -1,8 +1,10 @@
 import shutil
 
+import cv2
 import pytest
 from support import SMALL, as_options, quick_settings
 
+from mmdet_matrixnets import Detector
 from mmdet_matrixnets.cli import main
 from mmdet_matrixnets.datasets.scenes import write_scenes
 
@@ -47,3 +49,19 @@ def trained(tmp_path_factory, scenes, options):
     work_dir = tmp_path_factory.mktemp("run")
     main(["train", SMALL, f"--data={scenes}", f"--work-dir={work_dir}", "--epochs=40", *options])
     return work_dir
+
+
+@pytest.fixture(scope="session")
+def detector(trained):
+    return Detector(trained / "best.pth", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def video(scenes, tmp_path_factory):
+    """The eight training scenes, without loss, at four frames a second."""
+    path = tmp_path_factory.mktemp("video") / "clip.avi"
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), 4, (64, 64))
+    for image in sorted(scenes.glob("images/train_*")):
+        writer.write(cv2.imread(str(image)))
+    writer.release()
+    return path

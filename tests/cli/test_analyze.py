@@ -13,7 +13,8 @@ def test_only_the_layers_that_get_boxes_are_kept(tmp_path, capsys):
         "images": [{"id": 1, "file_name": "absent.png", "width": 1024, "height": 768}],
         "categories": [{"id": 1, "name": "rod"}],
         "annotations": [
-            {"image_id": 1, "category_id": 1, "bbox": [0, 0, width, 32]} for width in (32, 32, 180)
+            {"image_id": 1, "category_id": 1, "bbox": [0, y, width, 32]}
+            for y, width in enumerate((32, 32, 180))
         ],
     }
     (tmp_path / "all.json").write_text(json.dumps(content))

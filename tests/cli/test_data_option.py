@@ -56,7 +56,10 @@ def test_a_truncated_image_stops_the_run_before_it_starts(data, tmp_path):
 
 def test_crowded_data_raises_the_limits(data, configure):
     def crowd(content):
-        content["annotations"] = [content["annotations"][0] | {"id": i} for i in range(400)]
+        content["annotations"] = [
+            content["annotations"][0] | {"id": i, "bbox": [i % 20, i // 20, 9, 9]}
+            for i in range(400)
+        ]
 
     assert configure("xcornernet_r50_x19").model.test_cfg.peaks_per_layer == 50
     edit(data / "annotations/val.json", crowd)

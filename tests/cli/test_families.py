@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 from mmengine.dist import barrier, init_dist, is_main_process
-from torch.distributed import destroy_process_group, init_process_group
 from support import FAMILIES, ROOT, launch, quick_settings
+from torch.distributed import destroy_process_group, init_process_group
 
 from mmdet_matrixnets import evaluate, train
 from mmdet_matrixnets.engine import amp

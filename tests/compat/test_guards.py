@@ -7,7 +7,7 @@ from support import FAMILIES, build_model, sample, tiny
 from torch import nn
 from torch.testing import assert_close
 
-from mmdet_matrixnets.compat import guard_model
+from mmdet_matrixnets.compat.guards import guard_model
 from mmdet_matrixnets.compat.strided_conv import StridedConv2d
 
 

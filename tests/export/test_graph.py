@@ -8,6 +8,7 @@ from support import FAMILIES, build_model, tiny
 
 from mmdet_matrixnets.apis import Detector
 from mmdet_matrixnets.config import load_config
+from mmdet_matrixnets.datasets.transforms import CenterOnCanvas
 from mmdet_matrixnets.errors import InputError
 from mmdet_matrixnets.export import export_onnx
 from mmdet_matrixnets.export.graph import DetectionGraph
@@ -70,9 +71,11 @@ def assert_finds(expected, boxes, scores, labels, *masks_and_count):
 @pytest.mark.parametrize("name", [*FAMILIES, AUTHORS, STOCK_RETINANET, STOCK_MASK_RCNN])
 def test_fixed_shapes_and_padding_change_no_detection(name, tmp_path):
     detector = detector_of(name, tmp_path)
-    steps = detector.pipeline.transforms
+    steps = detector.network.prepare.steps
     prepare = Preprocessing.of(steps, (201, 140), detector.model.data_preprocessor.pad_size_divisor)
-    graph = DetectionGraph(detector.model, steps[0] if name == AUTHORS else None)
+    graph = DetectionGraph(
+        detector.model, CenterOnCanvas(steps[1]["long_side"]) if name == AUTHORS else None
+    )
     with torch.no_grad():
         outputs = graph(*map(torch.from_numpy, prepare(PICTURE).values()))
     assert_finds(detector(PICTURE), *outputs)
@@ -80,7 +83,7 @@ def test_fixed_shapes_and_padding_change_no_detection(name, tmp_path):
 
 def eager_outputs(detector):
     multiple = detector.model.data_preprocessor.pad_size_divisor
-    prepare = Preprocessing.of(detector.pipeline.transforms, (201, 140), multiple)
+    prepare = Preprocessing.of(detector.network.prepare.steps, (201, 140), multiple)
     with torch.no_grad():
         return DetectionGraph(detector.model)(*map(torch.from_numpy, prepare(PICTURE).values()))
 

@@ -8,9 +8,9 @@ from mmengine.dataset import pseudo_collate
 from mmengine.structures import InstanceData
 from torch.testing import assert_close
 
-from mmdet_matrixnets.recipes.tta import use_tta
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.models import SoftNMSTTAModel
+from mmdet_matrixnets.recipes.tta import use_tta
 
 
 class BrightBoxDetector(torch.nn.Module):

@@ -8,6 +8,7 @@ from mmdet.registry import MODELS
 from mmengine.config import Config
 from support import ROOT, random_boxes, sample
 
+from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.export.fixed_sieve import FIXED_SIEVE
 
 CONFIGS = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("configs/[!_]*/*.py"))
@@ -32,6 +33,11 @@ def test_the_index_and_the_readmes_list_every_config():
     assert sorted(model["Config"] for file in metafiles for model in file["Models"]) == CONFIGS
     for path in map(Path, CONFIGS):
         assert f"({path.name})" in (ROOT / path.parent / "README.md").read_text()
+
+
+def test_the_small_xretinanet_answers_to_its_longer_name_too():
+    head = load_config("xretinanet_r18_x19_gn_small").model.bbox_head
+    assert (head.stacked_convs, head.norm_cfg) == (4, {"type": "GN", "num_groups": 32})
 
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
