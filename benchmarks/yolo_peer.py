@@ -39,9 +39,11 @@ def score(model: YOLO, split: Split, ids: list, size: int) -> dict[str, float]:
     for image, path in zip(split.coco.images, split.image_paths(), strict=True):
         (result,) = model.predict(path, imgsz=size, conf=0.001, verbose=False)
         for x1, y1, x2, y2, confidence, label in result.boxes.data.tolist():
-            box = {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence}
+            box = {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence, "area": (x2 - x1) * (y2 - y1)}
             found.append({"image_id": image["id"], "category_id": ids[int(label)], **box})
-    return score_detections(split.coco, found, ids, "bbox").average_precision()
+    thresholds = np.linspace(0.5, 0.95, 10).tolist()
+    scores = score_detections(split.coco, found, ids, "bbox", thresholds, (1, 10, 300))
+    return scores.average_precision()
 
 
 def main() -> None:

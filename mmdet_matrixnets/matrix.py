@@ -96,6 +96,21 @@ class MatrixLayout:
         nearest = self._distances(*sides).amin(0) if self._has_gaps else 0
         return self._distance(layer, *sides) <= nearest + tolerance
 
+    def nearest(self, sizes: Tensor, count: int) -> Tensor:
+        """Return (N, count) indices of the layers whose middle is nearest to (N, 2) sizes, in log.
+
+        All sides below the first range are alike, so that the other side decides.
+        """
+        middles = self._middles.to(sizes.device, non_blocking=True)
+        sides = _log(sizes).clamp(min=math.log(math.prod(self.base_range)) / 2 - 0.3)
+        distances = (sides[:, None] - middles).square().sum(-1)
+        return distances.topk(min(count, len(self)), largest=False).indices
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _middles(self) -> Tensor:
+        return _log(2.0 ** (torch.tensor(self.layers) - 1) * math.prod(self.base_range) ** 0.5)
+
     @cached_property
     @torch.inference_mode(False)  # Training may be the next to use the result.
     def size_bounds(self) -> Tensor:

@@ -5,6 +5,6 @@ from .compat.imports import importing_the_stack
 with importing_the_stack():
     from . import engine, evaluation, models
     from .checkpoints import schemes
-    from .datasets import coco_dataset, transforms
+    from .datasets import coco_dataset, random_view, transforms
 
-__all__ = ["coco_dataset", "engine", "evaluation", "models", "schemes", "transforms"]
+__all__ = ["coco_dataset", "engine", "evaluation", "models", "random_view", "schemes", "transforms"]

@@ -18,7 +18,6 @@ from ..datasets.folder import Folder
 from ..errors import InputError, printable
 from ..files import OutputFolder
 from ..matrix import MatrixLayout
-from ..recipes.options import DEFAULT_CONFIG
 
 
 def analyze(
@@ -27,10 +26,10 @@ def analyze(
     """Print how a folder's boxes fall on the matrix, draw that, and return a fitted config's path.
 
     Args:
-        config: The one-stage config to fit; by default, the one that ``train`` would take.
+        config: The one-stage config to fit; ``xgfl_r18_x19_small`` by default.
         out: The folder for the picture and the config.
     """
-    cfg, results = load_config(config or DEFAULT_CONFIG), OutputFolder(out)
+    cfg, results = load_config(config or "xgfl_r18_x19_small"), OutputFolder(out)
     name = f"{Path(cfg.filename).stem}_fitted.py"
     results.require_free([name, "boxes.png"])
     if cfg.model.type != "MatrixDetector":

@@ -1,6 +1,7 @@
 """Train a detector."""
 
 import json
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,9 @@ def train(
     data: str | Path | None = None,
     work_dir: str | Path | None = None,
     epochs: int | None = None,
+    minutes: float | None = None,
+    light: bool = False,
+    flip: bool = True,
     seed: int | None = None,
     scale: float | None = None,
     amp: bool = False,
@@ -50,13 +54,17 @@ def train(
     """Train, as ``matrixnets train`` does.
 
     Args:
-        config: A file, or the name of a shipped config. It may be left out if ``data`` is given.
+        config: A file, or the name of a shipped config. Without one, the automatic recipe is used.
         data: A folder of images and labels, to which the config is fitted.
         work_dir: By default, ``work_dirs/<config name>``.
         epochs: Stretch the schedule to this length.
-        seed: Runs on a CPU with the same seed and number of threads are equal bit for bit.
+        minutes: Fit the automatic recipe's whole run into this time.
+        light: Train the automatic recipe's small model, for deployment on a CPU.
+        flip: Whether training may mirror images. Turn it off for text, or for left and right.
+        seed: Runs on a CPU with the same seed and number of threads are equal bit for bit,
+            unless ``minutes`` ends them.
         scale: Resize every image by this factor, in place of the config's rule.
-        amp: Use mixed precision.
+        amp: Use mixed precision. The automatic recipe does so wherever it pays.
         resume: Continue from this checkpoint or, if True, from the work directory's last.
         load_from: Start a new schedule from these weights. Classes are matched by name.
         auto_scale_lr: Scale the learning rate to the total batch.
@@ -72,6 +80,9 @@ def train(
         data=data,
         work_dir=work_dir,
         epochs=epochs,
+        minutes=minutes,
+        light=light,
+        flip=flip,
         seed=seed,
         scale=scale,
         amp=amp,
@@ -82,10 +93,11 @@ def train(
         cfg_options=cfg_options or {},
         launcher=launcher or detect_launcher(),
     )
-    plan = plan_training(options)
+    began, plan = time.monotonic(), plan_training(options)
     if plan.summary and options.rank == 0:
         print("\n".join(plan.summary), flush=True)
     with open_runner(plan) as runner:
+        runner.began = began  # Reading the data counts towards the minutes.
         runner.train()
         barrier()
         folder = Path(plan.cfg.work_dir)

@@ -63,7 +63,8 @@ def check_resumable(checkpoint: dict, runner: Runner) -> None:
         raise InputError(f"the checkpoint has no optimiser to resume. {fine_tune}")
     key = "max_epochs" if isinstance(runner.train_loop, EpochBasedTrainLoop) else "max_iters"
     saved = checkpoint["message_hub"]["runtime_info"].get(key)
-    if saved not in (None, getattr(runner, key)):
+    plans_again = getattr(runner.train_loop, "minutes", None)
+    if saved not in (None, getattr(runner, key)) and not plans_again:
         raise InputError(
             f"the checkpoint's learning rates were planned for {key}={saved}, not "
             f"{getattr(runner, key)}. {_REMEDY} {fine_tune}"

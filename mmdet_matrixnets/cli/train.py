@@ -8,10 +8,19 @@ from .common import add_run_arguments, keywords
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "config", nargs="?", help="a file, or the name of a shipped config; optional with --data"
+        "config",
+        nargs="?",
+        help="a file, or the name of a shipped config; default: chosen for --data",
     )
     add_run_arguments(parser)
     parser.add_argument("--epochs", type=int, metavar="N", help="stretch the schedule to N epochs")
+    parser.add_argument(
+        "--minutes", type=float, metavar="N", help="finish in N minutes; default: 30 on a CPU"
+    )
+    parser.add_argument("--light", action="store_true", help="train a small model, for a CPU")
+    parser.add_argument(
+        "--no-flip", dest="flip", action="store_false", help="never mirror images, as for text"
+    )
     parser.add_argument("--seed", type=int, metavar="N", help="make the run repeatable")
     parser.add_argument(
         "--resume",

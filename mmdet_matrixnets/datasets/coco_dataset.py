@@ -8,6 +8,7 @@ from mmcv.transforms import LoadImageFromFile
 from mmdet.datasets import CocoDataset
 from mmdet.datasets.transforms import LoadAnnotations
 from mmdet.registry import DATASETS
+from mmengine.dataset import Compose
 
 from ..compat.collector import without_collection
 from .checks import check_labelled_size
@@ -46,6 +47,9 @@ class CocoFileDataset(CocoDataset):
     Args:
         ignore_other_classes: Leave out the boxes of classes that ``metainfo`` lacks, instead of
             refusing the file.
+        cached_steps: Keep each image as this many first steps of the pipeline leave it. They must
+            draw no random numbers, and the next step must not change its input.
+        cache_mb: The most memory for that, in each process. Further images are read anew.
         parsed: The content of ``ann_file``, if the caller has read it already.
     """
 
@@ -54,11 +58,15 @@ class CocoFileDataset(CocoDataset):
         *args: Any,
         pipeline: Sequence = (),
         ignore_other_classes: bool = False,
+        cached_steps: int = 0,
+        cache_mb: int = 1024,
         parsed: Parsed | None = None,
         **kwargs: Any,
     ) -> None:
         self.ignore_other_classes = ignore_other_classes
         self._parsed = parsed
+        self._cached_steps, self._room = cached_steps, cache_mb << 20
+        self._cache: dict[int, dict] = {}
         super().__init__(*args, pipeline=list(pipeline), **kwargs)
         self.pipeline.transforms = list(map(self._replacement, self.pipeline.transforms))
 
@@ -70,6 +78,16 @@ class CocoFileDataset(CocoDataset):
         elif type(step) is LoadAnnotations and step.with_mask and step.poly2mask:
             return _LoadLazyMasks(step)
         return step
+
+    def prepare_data(self, idx: int) -> Any:
+        if not self._cached_steps:
+            return super().prepare_data(idx)
+        steps = self.pipeline.transforms
+        if (data := self._cache.get(idx)) is None:
+            data = Compose(steps[: self._cached_steps])(self.get_data_info(idx))
+            if data["img"].nbytes <= self._room:
+                self._cache[idx], self._room = data, self._room - data["img"].nbytes
+        return Compose(steps[self._cached_steps :])(dict(data))
 
     @without_collection()
     def full_init(self) -> None:

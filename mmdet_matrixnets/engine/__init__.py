@@ -2,7 +2,17 @@
 
 from . import hooks
 from .amp import CpuAmpOptimWrapper
+from .muon import MuonAdamW, MuonConstructor
 from .runner import MatrixRunner
 from .seeding import SeededBatchSampler
+from .timed_loop import TimedTrainLoop
 
-__all__ = ["CpuAmpOptimWrapper", "MatrixRunner", "SeededBatchSampler", "hooks"]
+__all__ = [
+    "CpuAmpOptimWrapper",
+    "MatrixRunner",
+    "MuonAdamW",
+    "MuonConstructor",
+    "SeededBatchSampler",
+    "TimedTrainLoop",
+    "hooks",
+]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from mmdet.registry import OPTIM_WRAPPERS
@@ -28,6 +29,11 @@ def allows_amp() -> bool:
     if not (is_fast := has_fast_amp(get_device())):
         print_log("This CPU has no bfloat16 instructions, so --amp runs in fp32.", "current")
     return is_fast
+
+
+def adapt_loop(loop: Any) -> Any:
+    """Turn off the mixed precision of a validation or test loop's config, where it would be slow."""
+    return {**loop, "fp16": allows_amp()} if isinstance(loop, dict) and loop.get("fp16") else loop
 
 
 def adapt_to_cpu(optim_wrapper: dict) -> dict:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 import warnings
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +25,7 @@ from ..compat.allocator import reuse_freed_memory
 from ..compat.guards import guard_model
 from ..files import replacing
 from ..models import check_layout
-from .amp import adapt_to_cpu, allows_amp
+from .amp import adapt_loop, adapt_to_cpu
 from .hooks import DEFAULT_HOOKS
 from .work_dir import WorkDir
 
@@ -46,6 +47,7 @@ class MatrixRunner(Runner):
     a stock model in that memory format. All else is done by the hooks in ``DEFAULT_HOOKS``.
 
     Attributes:
+        began: When the run started, by ``time.monotonic``.
         resumed_from: The checkpoint that the run continues, in the folder that has its history.
         history: The losses, the validations and the best evaluation, which the hooks fill in.
     """
@@ -65,6 +67,7 @@ class MatrixRunner(Runner):
         return {"losses": [], "validations": [], "best": None}
 
     def setup_env(self, env_cfg: dict) -> None:
+        self.began = time.monotonic()
         if self.distributed and _on_cpu() and not torch.distributed.is_initialized():
             torch.distributed.init_process_group("gloo")
         if _on_cpu():
@@ -120,10 +123,11 @@ class MatrixRunner(Runner):
             }
         return super().build_train_loop(loop)
 
+    def build_val_loop(self, loop: Any) -> Any:
+        return super().build_val_loop(adapt_loop(loop))
+
     def build_test_loop(self, loop: Any) -> Any:
-        if isinstance(loop, dict) and loop.get("fp16"):
-            loop = {**loop, "fp16": allows_amp()}
-        return super().build_test_loop(loop)
+        return super().build_test_loop(adapt_loop(loop))
 
     def dump_config(self) -> None:
         """Leave this to ``SavedConfigHook``, so that no other file is overwritten."""

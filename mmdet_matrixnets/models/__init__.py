@@ -1,8 +1,8 @@
 """Model components, arranged as in ``mmdet.models``."""
 
-from .backbones import PreNormResNet
+from .backbones import PreNormResNet, TimmBackbone
 from .decoding import decoding_of
-from .dense_heads import XCenterHead, XCornerHead, XGFLHead, XRetinaHead, XRPNHead
+from .dense_heads import XAlignedHead, XCenterHead, XCornerHead, XGFLHead, XRetinaHead, XRPNHead
 from .detectors import MatrixDetector, MatrixTwoStageDetector, SoftNMSTTAModel, check_layout
 from .layers import CellNorm
 from .losses import LogitGaussianFocalLoss, MaskEdgeLoss
@@ -24,6 +24,8 @@ __all__ = [
     "MatrixTwoStageDetector",
     "PreNormResNet",
     "SoftNMSTTAModel",
+    "TimmBackbone",
+    "XAlignedHead",
     "XCenterHead",
     "XCornerHead",
     "XGFLHead",

@@ -34,6 +34,13 @@ CENTERS: Defaults = {
     "nms": {"method": "gaussian", "merge_exponent": 8},
 }
 RETINA: Defaults = {**_COMMON, "nms_pre": 1000, "nms": _HARD_NMS}
+ALIGNED: Defaults = {
+    "nms_pre": 2000,
+    "score_thr": 0.005,
+    # Each kept box becomes the mean of those that it suppresses, weighted by their scores.
+    "nms": {"type": "nms", "iou_threshold": 0.6, "merge_exponent": 1},
+    "max_per_img": 300,
+}
 GFL: Defaults = {**RETINA, "nms": {**_HARD_NMS, "iou_threshold": 0.6}}
 RCNN: Defaults = {**_COMMON, "nms": _HARD_NMS}
 # MMDetection's dense heads apply no threshold and no least size unless their config has one.

@@ -8,7 +8,6 @@ from typing import Any
 
 from ..errors import InputError
 
-DEFAULT_CONFIG = "xgfl_r18_x19_small"
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
@@ -47,6 +46,9 @@ class RunOptions:
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions(RunOptions):
     epochs: int | None = None
+    minutes: float | None = None
+    light: bool = False
+    flip: bool = True
     seed: int | None = None
     resume: bool | str | Path = False
     load_from: str | Path | None = None
@@ -58,6 +60,10 @@ class TrainingOptions(RunOptions):
             raise InputError("name a config, or a folder with --data, or both")
         if self.epochs is not None and self.epochs < 1:
             raise InputError(f"--epochs must be at least 1, got {self.epochs}")
+        if self.minutes is not None and not self.minutes > 0:
+            raise InputError(f"--minutes must be above 0, got {self.minutes}")
+        if self.light and self.config is not None:
+            raise InputError("--light chooses the config, so name none")
         if self.seed is not None and not 0 <= self.seed < 2**31:
             raise InputError(f"--seed must be from 0 to {2**31 - 1}, got {self.seed}")
 

@@ -16,16 +16,17 @@ from ..checkpoints.reading import (
 )
 from ..compat.collector import without_collection
 from ..compat.registries import mmdet_scope
-from ..config import innermost, load_config
+from ..config import innermost, load_config, nested_dicts
 from ..datasets.classes import choose_classes
 from ..datasets.coco_dataset import Parsed
 from ..datasets.folder import Folder
 from ..datasets.images import fit_pixel_range
 from ..datasets.split import Split
 from ..errors import InputError
+from .automatic import ACCURATE, LIGHT, fit_automatically
 from .configured_data import check_configured_classes, configured_images, use_pixel_range
 from .data import check_splits, is_coco, use_splits
-from .options import DEFAULT_CONFIG, TrainingOptions
+from .options import TrainingOptions
 from .plan import Plan, apply_overrides, choose_work_dir
 from .saved_runs import follow_move
 from .scale import use_scale
@@ -35,14 +36,14 @@ from .schedule import Schedule
 @without_collection()
 def plan_training(options: TrainingOptions) -> Plan:
     """Return the run that the options describe. Each of them is applied once."""
-    cfg = load_config(options.config or DEFAULT_CONFIG)
+    cfg = load_config(options.config or (LIGHT if options.light else ACCURATE))
     follow_move(cfg, resuming=bool(options.resume))
     plan, work_dir = Plan(cfg), choose_work_dir(cfg, options)
     resumed = last_whole_checkpoint(work_dir) if options.resume is True else options.resume
     checkpoint = read_checkpoint(resumed) if resumed else None
     needs_schedule = _is_written_for_coco(cfg)
 
-    train = _use_data(plan, options, checkpoint) if options.data else None
+    train, val = _use_data(plan, options, checkpoint) if options.data else (None, None)
     _use_flags(cfg, options)
     if resumed or options.load_from:
         cfg.resume, cfg.load_from = bool(resumed), str(resumed or options.load_from)
@@ -52,7 +53,9 @@ def plan_training(options: TrainingOptions) -> Plan:
         )
 
     overrides = dict(options.cfg_options)
-    if train and needs_schedule and not is_coco(train):
+    if train and val and cfg.get("automatic") and not cfg.get("fitted"):
+        plan.summary += fit_automatically(cfg, train, val, options)
+    elif train and needs_schedule and not is_coco(train):
         plan.summary.append(_fit_schedule(cfg, options, overrides, train, checkpoint))
     elif options.epochs:
         schedule = _schedule(cfg, options, overrides, train)
@@ -87,7 +90,7 @@ def _is_written_for_coco(cfg: Config) -> bool:
     return not is_own and "train2017" in dataset.get("ann_file", "")
 
 
-def _use_data(plan: Plan, options: TrainingOptions, resumed: dict | None) -> Split:
+def _use_data(plan: Plan, options: TrainingOptions, resumed: dict | None) -> tuple[Split, Split]:
     cfg, folder = plan.cfg, Folder(Path(options.data or ""))
     train, val = folder.require("train"), folder.require("val")
     ids = choose_classes(train, [train, val], trained_classes(resumed) if resumed else ())
@@ -97,13 +100,23 @@ def _use_data(plan: Plan, options: TrainingOptions, resumed: dict | None) -> Spl
     use_splits(cfg, ids, train, splits, choose_work_dir(cfg, options))
     if not any(key.endswith(("ann_file", "dataset", "dataloader")) for key in options.cfg_options):
         plan.parsed = Parsed(train.coco)
-    return train
+    return train, val
 
 
 def _use_flags(cfg: Config, options: TrainingOptions) -> None:
     if options.scale is not None:
         use_scale(cfg, options.scale, ("train", "val", "test"))
         cfg.image_scale = options.scale
+    if options.minutes is not None:
+        if cfg.train_cfg.get("type") != "TimedTrainLoop":
+            raise InputError(
+                "--minutes needs the automatic recipe; name no config, or pass --epochs"
+            )
+        cfg.train_cfg.minutes = options.minutes
+    if not options.flip:
+        for step in nested_dicts(cfg.train_dataloader.dataset):
+            if key := {"RandomFlip": "prob", "RandomView": "flip"}.get(step.get("type", "")):
+                step[key] = 0.0
     if options.amp:
         cfg.optim_wrapper.type = "AmpOptimWrapper"
     if options.seed is not None:

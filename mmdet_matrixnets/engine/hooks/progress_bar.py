@@ -48,6 +48,7 @@ class ProgressBarHook(Hook):
             mean = loss if self._loss is None else self._loss
             self._loss = mean + _SMOOTHING * (loss - mean)
             self._describe(runner, self._bar)
+            self._bar.total = runner.max_iters  # A run that is timed revises it.
             self._bar.update()
 
     def before_val_epoch(self, runner: Any) -> None:

@@ -34,14 +34,14 @@ def find_peaks(
     """Return the best entries of each image and layer, over all cells and channels.
 
     Args:
-        logits: One (B, C, H, W) map per layer.
+        logits: One (B, C, H, W) map per layer, or one map of all cells to choose among them all.
         per_layer: How many to keep at most.
         score_thr: The probability that an entry must exceed.
         local_maxima: Whether it must also be the largest of its channel within 3 x 3 cells.
     """
     channels = logits[0].shape[1]
-    values, places = [], []
-    for start, x in zip(grid.starts, logits, strict=True):
+    values, places, start = [], [], 0
+    for x in logits:
         if local_maxima:
             x = x.where(x == F.max_pool2d(x, 3, stride=1, padding=1), -torch.inf)
         x = x.permute(0, 2, 3, 1).flatten(1, 2)
@@ -51,6 +51,7 @@ def find_peaks(
         value, index = grid.sieve.top(entries, per_layer)
         values.append(value)
         places.append((start + cells.gather(1, index // channels)) * channels + index % channels)
+        start += x.shape[1]
     logit, place = torch.cat(values, 1), torch.cat(places, 1)
     score = logit.sigmoid()
     # An approximate sigmoid need not be 0 at minus infinity, so the logit is asked too.

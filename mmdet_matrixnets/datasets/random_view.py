@@ -1,0 +1,98 @@
+"""The augmentation of the automatic recipe: one warp and one colour matrix for each crop."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmdet.registry import TRANSFORMS
+from mmdet.structures.bbox import autocast_box_type
+
+_GREY = np.array([0.114, 0.587, 0.299])
+_FILL = (104, 116, 124)  # ImageNet's mean colour.
+# In pixels of the crop. So little of a cut object shows that no one could tell what it is.
+_LEAST_VISIBLE, _LEAST_SHARE = 24, 0.3
+
+
+@TRANSFORMS.register_module()
+class RandomView(BaseTransform):
+    """Cut a crop of fixed size at a random zoom, mirror it, and jitter its colours.
+
+    Boxes are not clipped, so that a head can tell a cut from an end; ``XAlignedHead`` does. A box
+    is dropped only if the crop misses it, and ignored if just a scrap of it shows. Being thin is no
+    reason for either. The input is left unchanged, so it may come from a cache.
+
+    Args:
+        size: The (height, width) of the crop.
+        zoom: The largest factor by which the image is enlarged or shrunk.
+        stretch: The same for its ratio.
+        flip: The chance of a mirror image.
+        on_object: The chance that the crop is placed over a random object, and not anywhere.
+        color: The strength of the change in brightness, contrast and saturation.
+    """
+
+    def __init__(
+        self,
+        size: Sequence[int],
+        zoom: float = 1.35,
+        stretch: float = 1.15,
+        flip: float = 0.5,
+        on_object: float = 0.8,
+        color: float = 0.3,
+    ) -> None:
+        self.size = tuple(size)
+        self.zoom = zoom
+        self.stretch = stretch
+        self.flip = flip
+        self.on_object = on_object
+        self.color = color
+
+    @autocast_box_type()
+    def transform(self, results: dict) -> dict:
+        if "gt_masks" in results:
+            raise ValueError("RandomView handles boxes only; load them with with_mask=False")
+        image, crop = results["img"], np.array(self.size[::-1])
+        zoom, stretch = (_log_uniform(limit) for limit in (self.zoom, self.stretch))
+        scale = zoom * np.array([stretch, 1 / stretch]) ** 0.5
+        boxes = results["gt_bboxes"].tensor.numpy().reshape(-1, 2, 2) * scale
+        ignored = results["gt_ignore_flags"]
+        start = self._place(boxes[~ignored], np.array(image.shape[1::-1]) * scale, crop)
+        boxes, shift = boxes - start, -start
+        if np.random.rand() < self.flip:
+            boxes[..., 0] = crop[0] - boxes[:, ::-1, 0]
+            scale[0], shift[0] = -scale[0], crop[0] - shift[0]
+        # OpenCV counts from the centre of the first pixel, and boxes from its corner.
+        matrix = np.column_stack([np.diag(scale), shift + (scale - 1) / 2])
+        view = cv2.warpAffine(image, matrix, crop.tolist(), borderValue=_FILL)
+
+        whole, visible = np.diff(boxes, axis=1)[:, 0], np.diff(boxes.clip(0, crop), axis=1)[:, 0]
+        is_scrap = (visible < np.minimum(_LEAST_SHARE * whole, _LEAST_VISIBLE)).any(1)
+        kept = (visible > 0).all(1)
+        return results | {
+            "img": self._jitter(view),
+            "img_shape": self.size,
+            "gt_bboxes": type(results["gt_bboxes"])(boxes[kept].reshape(-1, 4).astype(np.float32)),
+            "gt_bboxes_labels": results["gt_bboxes_labels"][kept],
+            "gt_ignore_flags": (ignored | is_scrap)[kept],
+        }
+
+    def _place(self, boxes: np.ndarray, extent: np.ndarray, crop: np.ndarray) -> np.ndarray:
+        """Choose the crop's corner. It holds as much of the image, and of the object, as it can."""
+        low, high = np.sort([0 * crop, extent - crop], 0)
+        if not (len(boxes) and np.random.rand() < self.on_object):
+            return np.random.uniform(low, high)
+        start, end = boxes[np.random.randint(len(boxes))]
+        first, last = np.sort([start, end - crop], 0).clip(low, high)
+        return np.random.uniform(first, last)
+
+    def _jitter(self, image: np.ndarray) -> np.ndarray:
+        brightness, contrast, saturation = (_log_uniform(1 + self.color) for _ in range(3))
+        mixing = saturation * np.eye(3) + (1 - saturation) * _GREY
+        gains = brightness * np.exp(np.random.normal(0, self.color / 10, (3, 1)))
+        offset = (1 - contrast) * (_GREY @ cv2.mean(image)[:3])
+        return cv2.transform(image, gains * np.column_stack([contrast * mixing, [offset] * 3]))
+
+
+def _log_uniform(limit: float) -> float:
+    return math.exp(np.random.uniform(-1, 1) * math.log(limit))

@@ -1,0 +1,166 @@
+"""Choose the scale, the crop, the layers, the batch and the length from the data and the machine."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from mmengine.config import Config, ConfigDict
+from mmengine.device import get_device
+
+from ..compat.precision import has_fast_amp
+from ..datasets.scaling import Scaling
+from ..datasets.split import Split
+from ..matrix import MatrixLayout
+from .options import TrainingOptions
+
+ACCURATE, LIGHT = "xaligned_r18_x19", "xaligned_mnv4_x19"
+DEFAULT_MINUTES = 30
+
+# In pixels of the network's input: nine boxes in ten are to be at least this thick.
+_THICKNESS = 10
+_MOST_ENLARGED, _SMALL_IMAGE = 2.0, 512
+_LEAST_CROP = 256
+# A layer must be the nearest to this share of the boxes, once they have been jittered.
+_LEAST_SHARE = 0.002
+_FIRST_STRIDE_SIDE = 24
+_MAX_EPOCHS, _MIN_STEPS = 300, 1000
+_SEEDED_STEPS = 10_000  # About the default time, on two cores.
+_CACHE_SHARE = 0.25
+
+
+@dataclass
+class _Boxes:
+    """The (N, 2) heights and widths of the training boxes, and those of the image of each."""
+
+    sizes: np.ndarray
+    frames: np.ndarray
+
+    @classmethod
+    def of(cls, split: Split) -> "_Boxes":
+        shapes = {image["id"]: (image["height"], image["width"]) for image in split.coco.images}
+        objects = [entry for entry in split.coco.annotations if not entry["iscrowd"]]
+        sizes = np.array([entry["bbox"][:1:-1] for entry in objects], float)
+        return cls(sizes, np.array([shapes[entry["image_id"]] for entry in objects], float))
+
+    def scaled(self, scaling: Scaling) -> "_Boxes":
+        shapes, index = np.unique(self.frames, axis=0, return_inverse=True)
+        factors = np.array([scaling.factor(*shape) for shape in shapes])[index.ravel(), None]
+        return _Boxes(self.sizes * factors, self.frames * factors)
+
+
+def fit_automatically(cfg: Config, train: Split, val: Split, options: TrainingOptions) -> list[str]:
+    """Edit one of the ``xaligned`` configs, and return lines that say what was chosen and why."""
+    boxes, on_gpu = _Boxes.of(train), get_device() != "cpu"
+    step, scale_reason = _choose_scale(boxes, options.scale, on_gpu)
+    scaling = Scaling.of(step) or Scaling()
+    boxes = boxes.scaled(scaling)
+    crop = _choose_crop(boxes, on_gpu)
+    layout = MatrixLayout(_choose_layers(boxes.sizes))
+    pixels = 6_000_000 if on_gpu else 400_000
+    batch = int(
+        np.clip(round(pixels / math.prod(crop)), 2, min(64, max(len(train.coco.images), 2)))
+    )
+
+    cfg.model.layout.layers = list(layout.layers)
+    cfg.model.neck.pyramid.num_outs = max(3, *map(min, layout.layers))
+    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
+        pipeline = loader.dataset.pipeline
+        pipeline[[each["type"] for each in pipeline].index("ScaleImage")] = ConfigDict(step)
+    cfg.train_dataloader.dataset.pipeline[-2].update(size=crop)
+    _choose_loading(cfg, batch, on_gpu)
+    if has_fast_amp(get_device()):
+        cfg.optim_wrapper.type, cfg.val_cfg.fp16 = "AmpOptimWrapper", True
+
+    step_pixels = batch * options.processes * math.prod(crop)
+    steps_per_epoch = (
+        max(_pixels(train, scaling), len(train.coco.images) * math.prod(crop)) / step_pixels
+    )
+    # Testing a pixel takes about two fifths of the time that training on one does.
+    cfg.train_cfg.val_steps = round(0.4 * _pixels(val, scaling) / step_pixels)
+    length_reason = _choose_length(cfg, steps_per_epoch, options, on_gpu)
+    ratio = 2 ** max(abs(row - column) for row, column in layout.layers)
+    return [
+        "Automatic recipe:",
+        f"  Scale: {scale_reason}.",
+        f"  Crops: {crop[1]} x {crop[0]}, which hold {np.mean((boxes.sizes <= crop).all(1)):.0%} of "
+        f"the boxes whole, {batch} at a time{'' if options.flip else ', never mirrored'}.",
+        f"  Layers: {len(layout)}, with cells of up to {ratio}:1, for the boxes' shapes and a margin.",
+        f"  Length: {length_reason}.",
+    ]
+
+
+def _choose_scale(boxes: _Boxes, given: float | None, on_gpu: bool) -> tuple[dict, str]:
+    """Return the config of the resize that makes the thinnest boxes visible, and the reason."""
+    if given is not None:
+        return {"type": "ScaleImage", "factor": given}, f"{given:g}, as --scale says"
+    thin, longest = boxes.sizes.min(1), boxes.frames.max(1)
+    typical = float(np.median(longest))
+    wanted = _THICKNESS * (1.6 if on_gpu else 1)
+    # Photographs show a like scene at any resolution, while scans keep their pixels' size.
+    is_fixed = np.log(thin).std() < np.log(thin / longest).std() - 0.05
+    thinnest = np.quantile(thin if is_fixed else thin * typical / longest, 0.1)
+    least = min(_SMALL_IMAGE * (1.5 if on_gpu else 1) / typical, max(_LEAST_CROP / typical, 1))
+    most = max(1, min(_MOST_ENLARGED, 2 * _SMALL_IMAGE / typical))
+    factor = float(np.clip(wanted / thinnest, min(least, most), most))
+    outcome = f"nine boxes in ten are then at least {thinnest * factor:.0f} pixels thick"
+    if is_fixed:
+        return {"type": "ScaleImage", "factor": round(factor, 2)}, f"{factor:.2f}; {outcome}"
+    side = 32 * max(round(factor * typical / 32), 1)
+    return {"type": "ScaleImage", "long_side": side}, f"a longer side of {side}; {outcome}"
+
+
+def _choose_crop(boxes: _Boxes, on_gpu: bool) -> tuple[int, int]:
+    """Return a (height, width) that holds nearly every box, and is no larger than most images."""
+    needed = np.maximum(1.1 * np.quantile(boxes.sizes, 0.95, axis=0), _LEAST_CROP * (1 + on_gpu))
+    sides = np.minimum(needed, np.quantile(boxes.frames, 0.75, axis=0))
+    height, width = (32 * max(round(side / 32), 2) for side in sides.tolist())
+    return height, width
+
+
+def _choose_layers(sizes: np.ndarray) -> list[tuple[int, int]]:
+    """Return the layers nearest to the boxes, were those up to twice as high, wide or small."""
+    steps = np.log2(sizes / _FIRST_STRIDE_SIDE)[:, None] + np.linspace(-0.75, 0.75, 4)[:, None]
+    rows, columns = np.floor(steps).clip(0).astype(int).transpose(2, 0, 1) + 1
+    pairs = np.stack(np.broadcast_arrays(rows[:, :, None], columns[:, None]), -1).reshape(-1, 2)
+    layers, counts = np.unique(pairs, axis=0, return_counts=True)
+    chosen = {(row, column) for row, column in layers[counts >= _LEAST_SHARE * len(pairs)].tolist()}
+    # A layer reaches boxes four times its usual size, so rare outliers need one only beyond that.
+    for row, column in sorted(layers.tolist(), key=sum, reverse=True):
+        if not any(0 <= row - r <= 1 and 0 <= column - c <= 1 for r, c in chosen):
+            chosen.add((row, column))
+    return sorted(chosen | {(1, 1), (2, 2), (3, 3)})
+
+
+def _choose_loading(cfg: Config, batch: int, on_gpu: bool) -> None:
+    """A CPU's cores are all needed for the model, and a crop of a cached image costs little."""
+    cores = len(os.sched_getaffinity(0))
+    workers = min(cores // max(torch.cuda.device_count(), 1), 8) if on_gpu else cores // 8
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    sharers = max(workers, 1) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    cfg.train_dataloader.batch_size = batch
+    cfg.train_dataloader.dataset.cache_mb = min(int(_CACHE_SHARE * memory) >> 20, 4096) // sharers
+    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
+        loader.update(num_workers=workers, persistent_workers=workers > 0)
+
+
+def _choose_length(
+    cfg: Config, steps_per_epoch: float, options: TrainingOptions, on_gpu: bool
+) -> str:
+    loop = cfg.train_cfg
+    epochs = options.epochs or _MAX_EPOCHS
+    loop.max_iters = max(math.ceil(epochs * steps_per_epoch), 1 if options.epochs else _MIN_STEPS)
+    loop.minutes = options.minutes
+    if options.minutes is None and not (options.epochs or on_gpu):
+        if options.seed is None:
+            loop.minutes = DEFAULT_MINUTES
+        else:  # A clock would end equal runs at different steps.
+            loop.max_iters = min(loop.max_iters, _SEEDED_STEPS)
+    if loop.minutes:
+        return f"{loop.minutes:g} minutes, or {epochs} epochs if they end sooner. --minutes sets another"
+    return f"{loop.max_iters:,} steps, or {loop.max_iters / steps_per_epoch:.0f} epochs. --minutes sets a time"
+
+
+def _pixels(split: Split, scaling: Scaling) -> int:
+    return sum(math.prod(scaling.size(each["height"], each["width"])) for each in split.coco.images)
