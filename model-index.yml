@@ -1,4 +1,5 @@
 Import:
+- configs/xaligned/metafile.yml
 - configs/xcornernet/metafile.yml
 - configs/xcornernet_lite/metafile.yml
 - configs/xretinanet/metafile.yml

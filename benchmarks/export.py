@@ -64,6 +64,7 @@ def average_precision(truth: COCO, results: list[dict]) -> str:
 
 def row(checkpoint: Path, truth: COCO, folder: Path, size: list[int] | None) -> list[str]:
     detector = Detector(checkpoint, device="cpu")
+    detector.score_thr = None  # AP needs every detection.
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
         report = export_onnx(detector, Path(scratch, "model.onnx"), size)

@@ -24,6 +24,7 @@ FAMILIES = [
     for family in ("xcornernet", "xcornernet_lite", "xretinanet", "xmask_rcnn", "xgfl")
 ]
 SMALL = FAMILIES[0]
+ALIGNED = "xaligned_r18_x19"
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
@@ -57,6 +58,13 @@ def as_options(options):
 
 def tiny(name, num_classes=None):
     """Options that shrink any family, and make it detect something before it is trained."""
+    if name == ALIGNED:
+        options = {key: value for key, value in TINY.items() if "feat_channels" not in key}
+        options |= {
+            "model.neck.pyramid.in_channels": [16, 32, 64],
+            "model.test_cfg.score_thr": 0.0001,
+        }
+        return options | ({"model.bbox_head.num_classes": num_classes} if num_classes else {})
     if "mask" not in name:
         heads, options = ["bbox_head"], TINY | {"model.test_cfg.score_thr": 0.001}
         if "xgfl" in name or "xretinanet_r18" in name:

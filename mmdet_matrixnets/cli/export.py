@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also compare with PyTorch on these",
     )
     parser.add_argument(
+        "--score-thr", type=float, help="the least score; default: the one that validated best"
+    )
+    parser.add_argument(
         "--config", help="for a checkpoint that carries none, or has your own parts"
     )
 
@@ -37,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     from ..export import export_onnx  # It imports PyTorch.
 
     print("Converting the model; this can take a minute or two.", flush=True)
-    prepare, agreement = export_onnx(detector, args.output, args.size, args.check)
+    prepare, agreement = export_onnx(detector, args.output, args.size, args.check, args.score_thr)
     (height, width), longest = prepare.input_size, prepare.scaling.max_sides[0]
     print(f"Wrote {args.output}, for inputs {height} high and {width} wide.")
     if args.size and max(args.size) > 1.2 * longest:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--score-thr",
         type=float,
-        help="the least score in pictures and labels; default: the one that validated best",
+        help="the least score in pictures and labels; default: the checkpoint's, or 0.3",
     )
     parser.add_argument(
         "--format",

@@ -58,7 +58,7 @@ class LazyMasks(BitmapMasks):
         return len(self.sources)
 
     def __getitem__(self, index: Any) -> "LazyMasks":
-        rows = np.atleast_1d(np.arange(len(self))[np.asarray(index) if _is_list(index) else index])
+        rows = np.atleast_1d(np.arange(len(self))[index])
         chosen = [self.sources[row] for row in rows]
         return LazyMasks(chosen, self.labelled_shape, (self.height, self.width))
 
@@ -67,7 +67,3 @@ class LazyMasks(BitmapMasks):
 
     def rescale(self, scale: Any, interpolation: str = "nearest") -> "LazyMasks":
         return self.resize(rescale_size((self.width, self.height), scale)[::-1])
-
-
-def _is_list(index: Any) -> bool:
-    return hasattr(index, "__len__") and len(index) > 0

@@ -8,8 +8,12 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import autocast_box_type
+from mmdet.structures.mask import BitmapMasks
+
+from .lazy_masks import LazyMasks, draw_mask
 
 _GREY = np.array([0.114, 0.587, 0.299])
+_MASK_SIDE = 56
 _FILL = (104, 116, 124)  # ImageNet's mean colour.
 # In pixels of the crop. So little of a cut object shows that no one could tell what it is.
 _LEAST_VISIBLE, _LEAST_SHARE = 24, 0.3
@@ -21,7 +25,8 @@ class RandomView(BaseTransform):
 
     Boxes are not clipped, so that a head can tell a cut from an end; ``XAlignedHead`` does. A box
     is dropped only if the crop misses it, and ignored if just a scrap of it shows. Being thin is no
-    reason for either. The input is left unchanged, so it may come from a cache.
+    reason for either. Each mask is drawn over the visible part of its box, on a grid of 56 x 56.
+    The input is left unchanged, so it may come from a cache.
 
     Args:
         size: The (height, width) of the crop.
@@ -50,8 +55,6 @@ class RandomView(BaseTransform):
 
     @autocast_box_type()
     def transform(self, results: dict) -> dict:
-        if "gt_masks" in results:
-            raise ValueError("RandomView handles boxes only; load them with with_mask=False")
         image, crop = results["img"], np.array(self.size[::-1])
         zoom, stretch = (_log_uniform(limit) for limit in (self.zoom, self.stretch))
         scale = zoom * np.array([stretch, 1 / stretch]) ** 0.5
@@ -69,6 +72,9 @@ class RandomView(BaseTransform):
         whole, visible = np.diff(boxes, axis=1)[:, 0], np.diff(boxes.clip(0, crop), axis=1)[:, 0]
         is_scrap = (visible < np.minimum(_LEAST_SHARE * whole, _LEAST_VISIBLE)).any(1)
         kept = (visible > 0).all(1)
+        if "gt_masks" in results:
+            windows = (boxes[kept].clip(0, crop) - shift) / scale
+            results = results | {"gt_masks": _masks_in(results["gt_masks"][kept], windows)}
         return results | {
             "img": self._jitter(view),
             "img_shape": self.size,
@@ -92,6 +98,18 @@ class RandomView(BaseTransform):
         gains = brightness * np.exp(np.random.normal(0, self.color / 10, (3, 1)))
         offset = (1 - contrast) * (_GREY @ cv2.mean(image)[:3])
         return cv2.transform(image, gains * np.column_stack([contrast * mixing, [offset] * 3]))
+
+
+def _masks_in(masks: LazyMasks, windows: np.ndarray) -> BitmapMasks:
+    """Draw each mask in its (2, 2) window of the image. A window from right to left mirrors it."""
+    if not isinstance(masks, LazyMasks):
+        raise ValueError("RandomView needs the masks of a CocoFileDataset, with poly2mask=True")
+    windows = windows * np.divide(masks.labelled_shape[::-1], (masks.width, masks.height))
+    drawn = np.empty((len(masks), _MASK_SIDE, _MASK_SIDE), np.uint8)
+    for row, (source, window) in enumerate(zip(masks.sources, windows, strict=True)):
+        upright = draw_mask(source, np.sort(window, 0).ravel().tolist(), drawn.shape[1:])
+        drawn[row] = upright[:, ::-1] if window[0, 0] > window[1, 0] else upright
+    return BitmapMasks(drawn, _MASK_SIDE, _MASK_SIDE)
 
 
 def _log_uniform(limit: float) -> float:

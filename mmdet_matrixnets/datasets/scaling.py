@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from ..errors import InputError
-from .images import MAX_PIXELS
 
+# A network needs about 250 bytes for each pixel of its input.
+MAX_INPUT_PIXELS = 40_000_000
 _UNLIMITED = (10**9, 10**9)
 _RESIZES = ("ShrinkToFit", "ScaleImage", "Resize", "RandomResize", "RandomChoiceResize")
 _METHODS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR}
@@ -78,10 +79,10 @@ class Scaling(NamedTuple):
     def size(self, height: int, width: int) -> tuple[int, int]:
         """Return the (height, width) that an image is scaled to."""
         factor = self.factor(height, width)
-        if height * width * factor**2 > MAX_PIXELS * 1.001:
+        if height * width * factor**2 > MAX_INPUT_PIXELS:
             raise InputError(
                 f"at a scale of {factor:g}, an image of {width} x {height} would pass the limit "
-                f"of {MAX_PIXELS // 10**6} megapixels. Pass a smaller --scale."
+                f"of {MAX_INPUT_PIXELS // 10**6} megapixels for a network's input. Pass a smaller --scale."
             )
         down, across = (max(int(side * factor + self.rounding), 1) for side in (height, width))
         return down, across

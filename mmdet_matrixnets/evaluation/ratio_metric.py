@@ -11,12 +11,14 @@ from mmdet.registry import METRICS
 from mmengine.logging import print_log
 from pycocotools import mask as mask_utils
 from terminaltables import AsciiTable
+from torch import Tensor
 
 from ..compat.collector import without_collection
-from ..datasets.coco_file import read_coco
+from ..datasets.coco_file import class_name, read_coco
 from ..errors import InputError, printable
 from ..files import OutputFolder
 from ..results import Detections, label_formats
+from ..results.masks import paste
 from .coco_scores import CocoScores, score_detections
 
 _OPTION = "outfile_prefix"
@@ -33,7 +35,7 @@ class RatioCocoMetric(CocoMetric):
     With ``classwise``, each class that has ground truth gets ``bbox_mAP/<class>`` and
     ``segm_mAP/<class>``. MMDetection's ``<class>_precision`` repeats that of the last metric.
 
-    A prediction's masks are dense ``masks``, or a list ``run_lengths`` in COCO's compressed form.
+    A prediction's ``masks`` are booleans, COCO's run lengths, or probabilities within each box.
     The files of ``outfile_prefix`` replace only such files as this package wrote.
 
     Args:
@@ -79,8 +81,10 @@ class RatioCocoMetric(CocoMetric):
             found |= {
                 k: found[k].double() for k in ("bboxes", "scores", "mask_scores") if k in found
             }
-            if "run_lengths" in found:
-                found["masks"] = list(found["run_lengths"])
+            if isinstance(masks := found.get("masks"), Tensor) and masks.is_floating_point():
+                # These are probabilities within each box.
+                pairs = zip(masks.cpu().numpy(), found["bboxes"].tolist(), strict=True)
+                found["masks"] = [paste(*pair, sample["ori_shape"]) for pair in pairs]
             super().process(data_batch, [{**sample, "pred_instances": found}])
             prediction = self.results[-1][1]
             if prediction.get("masks") and not prediction["bboxes"].any():
@@ -93,7 +97,9 @@ class RatioCocoMetric(CocoMetric):
         classes = self.dataset_meta["classes"]
         # CocoFileDataset states its ids; CocoDataset numbers the classes in the file's order.
         self.cat_ids = self.dataset_meta.get("category_ids") or [
-            category for name, category in self.truth.category_ids.items() if name in classes
+            category
+            for name, category in self.truth.category_ids.items()
+            if name in map(class_name, classes)
         ]
         self.predictions = {prediction["img_id"]: prediction for _, prediction in results}
         if self.outfile_prefix:

@@ -46,6 +46,7 @@ def export_onnx(
     path: str | Path,
     size: Sequence[int] | None = None,
     check_images: Sequence[str | Path] = (),
+    score_thr: float | None = None,
 ) -> Report:
     """Write a detector as standard ONNX operators, unless ONNX Runtime disagrees with PyTorch.
 
@@ -53,6 +54,7 @@ def export_onnx(
         size: The (height, width) of the graph's input, which is rounded up as the model pads.
             By default, the least that held every validation image.
         check_images: Files to compare the two on, beside generated scenes.
+        score_thr: The least score that the graph returns; by default, the detector's.
     """
     if size is not None:
         check_size("the input", *size[::-1])
@@ -62,7 +64,8 @@ def export_onnx(
     prepare = Preprocessing.of(network.prepare.steps, size or network.input_size, multiple)
     scaling = prepare.scaling
     canvas = CenterOnCanvas(scaling.max_sides[0], *scaling.canvas) if scaling.canvas else None
-    graph = DetectionGraph(model, canvas)
+    score_thr = detector.score_thr if score_thr is None else score_thr
+    graph = DetectionGraph(model, canvas, score_thr or 0.0)
     feeds = [
         *_scenes(prepare),
         *(prepare(read_image(file, detector.pixel_range)) for file in check_images),
@@ -70,7 +73,7 @@ def export_onnx(
     metadata = {
         "classes": detector.classes,
         "category_ids": detector.category_ids,
-        "score_thr": detector.score_thr,
+        "score_thr": score_thr,
         "pixel_range": detector.pixel_range,
         "channels": "BGR",
         "preprocessing": prepare.to_metadata(),
@@ -80,6 +83,7 @@ def export_onnx(
         agreement = compare(graph, _session(partial.read_bytes()), feeds)
         if agreement.detections < _FEW_DETECTIONS:
             # So few say little about the graph, so compare those that score less too.
+            graph.score_thr = 0.0
             for cfg in nested_dicts([getattr(part, "test_cfg", None) for part in model.modules()]):
                 if "score_thr" in cfg:
                     cfg["score_thr"] = 0

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from ..compat.recast import undoing_recast
 from ..datasets.transforms import CenterOnCanvas
 from ..errors import InputError
-from ..models import MatrixRoIExtractor, MatrixRoIHead, XRPNHead
+from ..models import MatrixMaskDetector, MatrixRoIExtractor, MatrixRoIHead, XRPNHead
 from ..models.decoding import STOCK_DENSE
 from ..models.dense_heads.anchor_heads import decode_anchors
 from ..models.dense_heads.candidate_head import CandidateHead, Maps
@@ -40,9 +40,12 @@ class DetectionGraph(nn.Module):
     Args:
         model: One of this package's detectors, or one with MMDetection's anchor or R-CNN heads.
         canvas: The step of its pipeline that centres the picture, if it has one.
+        score_thr: The least final score of a detection.
     """
 
-    def __init__(self, model: Any, canvas: CenterOnCanvas | None = None) -> None:
+    def __init__(
+        self, model: Any, canvas: CenterOnCanvas | None = None, score_thr: float = 0.0
+    ) -> None:
         super().__init__()
         if unknown := _parts_without_a_graph(model):
             raise InputError(
@@ -51,6 +54,7 @@ class DetectionGraph(nn.Module):
             )
         self.model = model
         self.canvas = canvas
+        self.score_thr = score_thr
         self.output_names = ["boxes", "scores", "labels", *["masks"] * model.with_mask, "count"]
 
     def forward(self, image: Tensor, size: Tensor, original: Tensor) -> tuple[Tensor, ...]:
@@ -66,9 +70,11 @@ class DetectionGraph(nn.Module):
         with undoing_recast(model, TiledConv2d), padding.hidden_from(model, head):
             if is_two_stage:
                 kept, masks = _two_stages(model, x, frames, padding)
+            elif isinstance(model, MatrixMaskDetector):
+                kept, masks = _boxes_and_masks(model, x, frames, padding)
             else:
                 kept, masks = _one_stage(model, x, frames, used[1]), []
-        found = kept.scores > 0
+        found = (kept.scores > 0) & (kept.scores >= self.score_thr)
         return (
             kept.boxes.where(found[:, None], 0),
             kept.scores.where(found, 0),
@@ -133,6 +139,16 @@ def _one_stage(model: Any, x: Tensor, frames: Frames, width: Tensor) -> Candidat
         x = torch.cat([x, x.index_select(3, (width - 1 - torch.arange(x.shape[3])).clamp(min=0))])
     candidates = head.candidates_by_feat(*model.bbox_head(model.extract_feat(x)), sieve=FIXED_SIEVE)
     return _select(candidates.unmirror(1, width) if flips else candidates, frames, head.decoding)
+
+
+def _boxes_and_masks(
+    model: MatrixMaskDetector, x: Tensor, frames: Frames, padding: Padding
+) -> tuple[Candidates, list[Tensor]]:
+    maps, head = model.extract_feat(x), model.bbox_head
+    kept = _select(head.candidates_by_feat(*head(maps), sieve=FIXED_SIEVE), frames, head.decoding)
+    rois = F.pad(kept.boxes * frames.scale.repeat(1, 2), (1, 0))
+    logits = model.mask_logits([padding.replicated(maps[0])], rois)
+    return kept, [mask_of_class(model.mask_head, logits, kept.labels)]
 
 
 def _two_stages(

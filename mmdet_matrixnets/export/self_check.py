@@ -87,10 +87,10 @@ def _predict(
     logits: list[torch.Tensor] = []
     with ExitStack() as stack:
         if model.with_mask:
-            head = model.roi_head.mask_head
+            head = getattr(model, "roi_head", model).mask_head
             stack.enter_context(head.register_forward_hook(lambda *args: logits.append(args[-1])))
         (result,) = model.test_step(batch)
     found = result.pred_instances
     if logits:
         found.masks = mask_of_class(head, logits[0], found.labels)
-    return found
+    return found[found.scores >= graph.score_thr]

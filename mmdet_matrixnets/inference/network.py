@@ -23,8 +23,8 @@ from ..compat.registries import mmdet_scope
 from ..config import innermost, load_config, set_num_classes
 from ..datasets.scaling import at_scale
 from ..errors import InputError
+from ..models.roi_heads.box_masks import keep_masks_in_boxes
 from ..models.speedups import prepare_for_inference
-from .box_masks import keep_masks_in_boxes
 from .preparation import Preparation
 
 _COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]

@@ -1,9 +1,15 @@
 """Model components, arranged as in ``mmdet.models``."""
 
-from .backbones import PreNormResNet, TimmBackbone
+from .backbones import FrozenViTBackbone, PreNormResNet, TimmBackbone
 from .decoding import decoding_of
 from .dense_heads import XAlignedHead, XCenterHead, XCornerHead, XGFLHead, XRetinaHead, XRPNHead
-from .detectors import MatrixDetector, MatrixTwoStageDetector, SoftNMSTTAModel, check_layout
+from .detectors import (
+    MatrixDetector,
+    MatrixMaskDetector,
+    MatrixTwoStageDetector,
+    SoftNMSTTAModel,
+    check_layout,
+)
 from .layers import CellNorm
 from .losses import LogitGaussianFocalLoss, MaskEdgeLoss
 from .necks import CascadedFPN, MatrixNeck
@@ -13,11 +19,13 @@ from .task_modules import MatrixAnchorGenerator, MatrixATSSAssigner
 __all__ = [
     "CascadedFPN",
     "CellNorm",
+    "FrozenViTBackbone",
     "LogitGaussianFocalLoss",
     "MaskEdgeLoss",
     "MatrixATSSAssigner",
     "MatrixAnchorGenerator",
     "MatrixDetector",
+    "MatrixMaskDetector",
     "MatrixNeck",
     "MatrixRoIExtractor",
     "MatrixRoIHead",

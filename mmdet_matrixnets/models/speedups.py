@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_eval
 
+from ..compat.depthwise_conv import DepthwiseConv2d
 from ..compat.fp32_heads import decode_in_fp32
 from ..compat.recast import recast
 from ..compat.strided_conv import StridedConv2d
@@ -49,7 +50,7 @@ def _can_fold(conv: Any, norm: Any) -> bool:
     hook before a convolution may replace its weight, as spectral normalisation does.
     """
     return (
-        type(conv) in (nn.Conv2d, StridedConv2d)
+        type(conv) in (nn.Conv2d, StridedConv2d, DepthwiseConv2d)
         and not (conv._forward_pre_hooks or conv._forward_hooks)
         and isinstance(norm, _BatchNorm)
         and type(norm).forward in (_BatchNorm.forward, nn.SyncBatchNorm.forward)

@@ -9,13 +9,13 @@ import torch
 from mmengine.config import Config, ConfigDict
 from mmengine.device import get_device
 
+from ..checkpoints.embedded_config import parse_printed_config
 from ..compat.precision import has_fast_amp
-from ..datasets.scaling import Scaling
+from ..datasets.scaling import MAX_INPUT_PIXELS, Scaling
 from ..datasets.split import Split
 from ..matrix import MatrixLayout
 from .options import TrainingOptions
 
-ACCURATE, LIGHT = "xaligned_r18_x19", "xaligned_mnv4_x19"
 DEFAULT_MINUTES = 30
 
 # In pixels of the network's input: nine boxes in ten are to be at least this thick.
@@ -25,6 +25,7 @@ _LEAST_CROP = 256
 # A layer must be the nearest to this share of the boxes, once they have been jittered.
 _LEAST_SHARE = 0.002
 _FIRST_STRIDE_SIDE = 24
+_LEVELS = 5
 _MAX_EPOCHS, _MIN_STEPS = 300, 1000
 _SEEDED_STEPS = 10_000  # About the default time, on two cores.
 _CACHE_SHARE = 0.25
@@ -50,21 +51,26 @@ class _Boxes:
         return _Boxes(self.sizes * factors, self.frames * factors)
 
 
-def fit_automatically(cfg: Config, train: Split, val: Split, options: TrainingOptions) -> list[str]:
+def fit_automatically(
+    cfg: Config, train: Split, val: Split, options: TrainingOptions, resumed: dict | None
+) -> list[str]:
     """Edit one of the ``xaligned`` configs, and return lines that say what was chosen and why."""
     boxes, on_gpu = _Boxes.of(train), get_device() != "cpu"
     step, scale_reason = _choose_scale(boxes, options.scale, on_gpu)
     scaling = Scaling.of(step) or Scaling()
     boxes = boxes.scaled(scaling)
-    crop = _choose_crop(boxes, on_gpu)
-    layout = MatrixLayout(_choose_layers(boxes.sizes))
+    crop = _choose_crop(boxes, on_gpu, cfg.model.backbone.get("window", 32))
+    # A model that is fine-tuned keeps the layers that it has.
+    own = cfg.model.layout.layers if cfg.get("load_from") else None
+    layout = MatrixLayout(
+        _choose_layers(boxes.sizes) + (list(own) if isinstance(own, list) else [])
+    )
     pixels = 6_000_000 if on_gpu else 400_000
     batch = int(
         np.clip(round(pixels / math.prod(crop)), 2, min(64, max(len(train.coco.images), 2)))
     )
 
     cfg.model.layout.layers = list(layout.layers)
-    cfg.model.neck.pyramid.num_outs = max(3, *map(min, layout.layers))
     for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
         pipeline = loader.dataset.pipeline
         pipeline[[each["type"] for each in pipeline].index("ScaleImage")] = ConfigDict(step)
@@ -80,9 +86,12 @@ def fit_automatically(cfg: Config, train: Split, val: Split, options: TrainingOp
     # Testing a pixel takes about two fifths of the time that training on one does.
     cfg.train_cfg.val_steps = round(0.4 * _pixels(val, scaling) / step_pixels)
     length_reason = _choose_length(cfg, steps_per_epoch, options, on_gpu)
+    if resumed and options.minutes is None and options.epochs is None:
+        earlier = parse_printed_config(resumed["meta"]["cfg"])["train_cfg"]
+        cfg.train_cfg.update(max_iters=earlier["max_iters"], minutes=earlier.get("minutes"))
+        length_reason = "what the resumed run has left"
     ratio = 2 ** max(abs(row - column) for row, column in layout.layers)
     return [
-        "Automatic recipe:",
         f"  Scale: {scale_reason}.",
         f"  Crops: {crop[1]} x {crop[0]}, which hold {np.mean((boxes.sizes <= crop).all(1)):.0%} of "
         f"the boxes whole, {batch} at a time{'' if options.flip else ', never mirrored'}.",
@@ -103,6 +112,8 @@ def _choose_scale(boxes: _Boxes, given: float | None, on_gpu: bool) -> tuple[dic
     thinnest = np.quantile(thin if is_fixed else thin * typical / longest, 0.1)
     least = min(_SMALL_IMAGE * (1.5 if on_gpu else 1) / typical, max(_LEAST_CROP / typical, 1))
     most = max(1, min(_MOST_ENLARGED, 2 * _SMALL_IMAGE / typical))
+    largest = (boxes.frames.prod(1) * (1 if is_fixed else (typical / longest) ** 2)).max()
+    most = min(most, math.sqrt(MAX_INPUT_PIXELS / 2 / largest))
     factor = float(np.clip(wanted / thinnest, min(least, most), most))
     outcome = f"nine boxes in ten are then at least {thinnest * factor:.0f} pixels thick"
     if is_fixed:
@@ -111,19 +122,23 @@ def _choose_scale(boxes: _Boxes, given: float | None, on_gpu: bool) -> tuple[dic
     return {"type": "ScaleImage", "long_side": side}, f"a longer side of {side}; {outcome}"
 
 
-def _choose_crop(boxes: _Boxes, on_gpu: bool) -> tuple[int, int]:
+def _choose_crop(boxes: _Boxes, on_gpu: bool, multiple: int) -> tuple[int, int]:
     """Return a (height, width) that holds nearly every box, and is no larger than most images."""
     needed = np.maximum(1.1 * np.quantile(boxes.sizes, 0.95, axis=0), _LEAST_CROP * (1 + on_gpu))
     sides = np.minimum(needed, np.quantile(boxes.frames, 0.75, axis=0))
-    height, width = (32 * max(round(side / 32), 2) for side in sides.tolist())
+    height, width = (
+        max(multiple * round(side / multiple), multiple, 64) for side in sides.tolist()
+    )
     return height, width
 
 
 def _choose_layers(sizes: np.ndarray) -> list[tuple[int, int]]:
-    """Return the layers nearest to the boxes, were those up to twice as high, wide or small."""
+    """Return the layers nearest to the boxes, were those up to 1.7 times as high or wide, or as low."""
+    sizes = sizes[:: 1 + len(sizes) // 50_000]
     steps = np.log2(sizes / _FIRST_STRIDE_SIDE)[:, None] + np.linspace(-0.75, 0.75, 4)[:, None]
     rows, columns = np.floor(steps).clip(0).astype(int).transpose(2, 0, 1) + 1
     pairs = np.stack(np.broadcast_arrays(rows[:, :, None], columns[:, None]), -1).reshape(-1, 2)
+    pairs -= (pairs.min(1, keepdims=True) - _LEVELS).clip(0)
     layers, counts = np.unique(pairs, axis=0, return_counts=True)
     chosen = {(row, column) for row, column in layers[counts >= _LEAST_SHARE * len(pairs)].tolist()}
     # A layer reaches boxes four times its usual size, so rare outliers need one only beyond that.

@@ -33,9 +33,13 @@ class Plan:
     parsed: Parsed | None = None
 
 
-def choose_work_dir(cfg: Config, options: RunOptions) -> Path:
-    named = options.work_dir or options.cfg_options.get("work_dir") or cfg.get("work_dir")
-    return Path(named or Path("work_dirs", Path(cfg.filename).stem))
+def choose_work_dir(cfg: Config | None, options: RunOptions) -> Path:
+    """Name the directory after the config or, for the automatic recipe, after the data."""
+    if named := options.work_dir or options.cfg_options.get("work_dir"):
+        return Path(named)
+    if cfg is None:
+        return Path("work_dirs", Path(options.data or "").resolve().name)
+    return Path(cfg.get("work_dir") or Path("work_dirs", Path(cfg.filename).stem))
 
 
 def apply_overrides(cfg: Config, options: RunOptions, overrides: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Fit a config for training: the data first, then the schedule, then the user's overrides."""
 
 import copy
+import dataclasses
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,10 @@ from ..datasets.folder import Folder
 from ..datasets.images import fit_pixel_range
 from ..datasets.split import Split
 from ..errors import InputError
-from .automatic import ACCURATE, LIGHT, fit_automatically
+from .automatic import fit_automatically
 from .configured_data import check_configured_classes, configured_images, use_pixel_range
 from .data import check_splits, is_coco, use_splits
+from .model_choice import choose_model
 from .options import TrainingOptions
 from .plan import Plan, apply_overrides, choose_work_dir
 from .saved_runs import follow_move
@@ -36,14 +38,24 @@ from .schedule import Schedule
 @without_collection()
 def plan_training(options: TrainingOptions) -> Plan:
     """Return the run that the options describe. Each of them is applied once."""
-    cfg = load_config(options.config or (LIGHT if options.light else ACCURATE))
-    follow_move(cfg, resuming=bool(options.resume))
-    plan, work_dir = Plan(cfg), choose_work_dir(cfg, options)
+    cfg = load_config(options.config) if options.config else None
+    if cfg is not None:
+        follow_move(cfg, resuming=bool(options.resume))
+    work_dir = choose_work_dir(cfg, options)
+    options = dataclasses.replace(options, work_dir=work_dir)
     resumed = last_whole_checkpoint(work_dir) if options.resume is True else options.resume
     checkpoint = read_checkpoint(resumed) if resumed else None
-    needs_schedule = _is_written_for_coco(cfg)
+    folder = Folder(Path(options.data)) if options.data else None
+    splits = [folder.require("train"), folder.require("val")] if folder else []
+    train, reasons = next(iter(splits), None), []
+    if cfg is None:
+        start = checkpoint or (read_checkpoint(options.load_from) if options.load_from else None)
+        cfg, reason = choose_model(options, splits, start)
+        reasons.append(f"  Model: {reason}.")
+    plan, needs_schedule = Plan(cfg), _is_written_for_coco(cfg)
 
-    train, val = _use_data(plan, options, checkpoint) if options.data else (None, None)
+    if folder:
+        _use_data(plan, options, folder, checkpoint)
     _use_flags(cfg, options)
     if resumed or options.load_from:
         cfg.resume, cfg.load_from = bool(resumed), str(resumed or options.load_from)
@@ -53,13 +65,16 @@ def plan_training(options: TrainingOptions) -> Plan:
         )
 
     overrides = dict(options.cfg_options)
-    if train and val and cfg.get("automatic") and not cfg.get("fitted"):
-        plan.summary += fit_automatically(cfg, train, val, options)
+    if train and cfg.get("automatic") and not cfg.get("fitted"):
+        reasons += fit_automatically(cfg, train, splits[1], options, checkpoint)
+        plan.summary += ["Automatic recipe:", *reasons]
     elif train and needs_schedule and not is_coco(train):
         plan.summary.append(_fit_schedule(cfg, options, overrides, train, checkpoint))
     elif options.epochs:
         schedule = _schedule(cfg, options, overrides, train)
         schedule.stretch(schedule.length_of(options.epochs))
+        if "minutes" in cfg.train_cfg:
+            cfg.train_cfg.minutes = options.minutes
     apply_overrides(cfg, options, overrides)
     if train and not is_coco(train):
         cfg.fitted = True
@@ -90,8 +105,8 @@ def _is_written_for_coco(cfg: Config) -> bool:
     return not is_own and "train2017" in dataset.get("ann_file", "")
 
 
-def _use_data(plan: Plan, options: TrainingOptions, resumed: dict | None) -> tuple[Split, Split]:
-    cfg, folder = plan.cfg, Folder(Path(options.data or ""))
+def _use_data(plan: Plan, options: TrainingOptions, folder: Folder, resumed: dict | None) -> None:
+    cfg = plan.cfg
     train, val = folder.require("train"), folder.require("val")
     ids = choose_classes(train, [train, val], trained_classes(resumed) if resumed else ())
     if options.rank == 0:
@@ -100,7 +115,6 @@ def _use_data(plan: Plan, options: TrainingOptions, resumed: dict | None) -> tup
     use_splits(cfg, ids, train, splits, choose_work_dir(cfg, options))
     if not any(key.endswith(("ann_file", "dataset", "dataloader")) for key in options.cfg_options):
         plan.parsed = Parsed(train.coco)
-    return train, val
 
 
 def _use_flags(cfg: Config, options: TrainingOptions) -> None:

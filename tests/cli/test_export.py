@@ -30,7 +30,7 @@ def run_the_manuals_example(folder, monkeypatch):
 
 def test_the_manuals_example_finds_what_pytorch_does(exported, trained, scenes, monkeypatch):
     photo = shutil.copy(scenes / "images/val_0001.png", exported.with_name("photo.png"))
-    expected = Detector(trained / "best.pth")(photo, score_thr=0)
+    expected = Detector(trained / "best.pth")(photo)
     found = run_the_manuals_example(exported.parent, monkeypatch)
     count = found["count"]
     assert count == len(expected) > 0

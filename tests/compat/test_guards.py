@@ -73,3 +73,12 @@ def test_a_batch_of_one_small_image_trains(name):
     losses = model.loss(torch.randn(1, 3, 32, 32), [sample((32, 32), [[4, 4, 24, 24]])])
     model.parse_losses(losses)[0].backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_a_depthwise_convolution_trains_in_fp32_under_autocast():
+    conv = torch.nn.Conv2d(4, 4, 5, 2, 2, groups=4)
+    x = torch.randn(1, 4, 9, 9).bfloat16()
+    expected = conv(x.float())
+    guard_model(conv)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert conv(x).equal(expected.bfloat16())

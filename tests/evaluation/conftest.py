@@ -55,7 +55,7 @@ def evaluated(tmp_path_factory):
                 "labels": torch.tensor([row[1] for row in rows], dtype=torch.long),
             }
             if found and len(found[0]) > 4:
-                prediction["run_lengths"] = [row[4] for row in rows]
+                prediction["masks"] = [row[4] for row in rows]
             sample = {"pred_instances": prediction, "img_id": image, "ori_shape": size[::-1]}
             metric.process({}, [sample])
         metric.figures = metric.evaluate(len(names))

@@ -19,9 +19,13 @@ def test_a_config_builds_what_its_name_says(path):
     cfg = Config.fromfile(ROOT / path)
     with torch.device("meta"):
         model = MODELS.build(cfg.model)
-    depth = int(re.search(r"_r(\d+)_", path)[1])
-    assert model.backbone.depth == depth
-    assert f"resnet{depth}." in cfg.model.backbone.init_cfg.checkpoint
+    if depth := re.search(r"_r(\d+)_", path):
+        assert model.backbone.depth == int(depth[1])
+        assert f"resnet{depth[1]}." in cfg.model.backbone.init_cfg.checkpoint
+    else:
+        name = {"mnv4": "mobilenetv4_conv_small", "dinov2s": "vit_small_patch14_dinov2"}
+        assert cfg.model.backbone.name == name[path.split("_")[1]]
+        assert f"/{cfg.model.backbone.name}." in cfg.model.backbone.init_cfg.checkpoint
     if layers := re.search(r"_x(\d+)", path):
         assert len(model.layout) == int(layers[1])
     assert ("MaskEdgeLoss" in cfg.pretty_text) == ("_mel" in path)

@@ -34,7 +34,7 @@ class PruningCheckpointHook(CheckpointHook):
             self.out_dir,
             name,
             save_optimizer=self.save_optimizer,
-            save_param_scheduler=self.save_param_scheduler,
+            save_param_scheduler=self.save_param_scheduler and runner.param_schedulers is not None,
             meta=meta,
             by_epoch=self.by_epoch,
             backend_args=self.backend_args,

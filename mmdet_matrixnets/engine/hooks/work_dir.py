@@ -7,7 +7,7 @@ from mmengine.dist import barrier, is_main_process, master_only
 from mmengine.hooks import Hook
 
 from ...checkpoints.reading import last_whole_checkpoint
-from ..work_dir import RESULTS
+from ..work_dir import RESULTS, REVIEW
 from .saved_config import saved_config_name
 
 
@@ -24,7 +24,7 @@ class WorkDirHook(Hook):
         out, source = runner.out, runner.resumed_from
         if not out.claim():
             runner.logger.info("This file system has no locks; run one job per work directory.")
-        out.require_free(RESULTS)
+        out.require_free(name for name in RESULTS if not (source and name == REVIEW))
         last = last_whole_checkpoint(out.root)
         if (last and source == last.resolve()) or not (earlier := out.earlier_results()):
             return

@@ -1,4 +1,5 @@
+from .frozen_vit import FrozenViTBackbone
 from .prenorm_resnet import PreNormResNet
 from .timm_backbone import TimmBackbone
 
-__all__ = ["PreNormResNet", "TimmBackbone"]
+__all__ = ["FrozenViTBackbone", "PreNormResNet", "TimmBackbone"]

@@ -25,7 +25,7 @@ from .candidate_head import CandidateHead, Maps
 # The distances from a cell to a side, in cells, over which the head spreads its belief. They are
 # dense near 0 for thin boxes, and negative for a box that lies between two cells.
 _BINS = (-1, -0.4, 0, 0.35, 0.7, 1.1, 1.5, 2, 2.6, 3.3, 4.2, 5.4, 7, 9, 12, 16)
-_PRIOR = 0.005
+_PRIOR = 0.0005
 _LOSS_WEIGHTS = {"loss_cls": 1.0, "loss_bbox": 5.0, "loss_dfl": 1.0}
 
 

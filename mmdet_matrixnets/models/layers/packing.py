@@ -42,7 +42,7 @@ class Packing(NamedTuple):
 def packing_of(grid: CellGrid) -> Packing:
     """Choose, among a few widths, the smallest map that holds every layer."""
     widest = max(width for _, width in grid.shapes)
-    arrangements = (_arrange(grid, widest * quarters // 4 + 4) for quarters in range(4, 10))
+    arrangements = (_arrange(grid, widest * quarters // 4 + 4) for quarters in range(4, 17))
     corners, height, width = min(arrangements, key=lambda each: each[1] * each[2])
     x, y = (grid.point + grid.point.new_tensor(corners)[grid.layer]).unbind(1)
     places = y * width + x

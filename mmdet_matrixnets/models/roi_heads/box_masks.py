@@ -6,15 +6,15 @@ import torch
 from mmdet.models.roi_heads import FCNMaskHead
 from torch import Tensor, nn
 
-from ..compat.recast import recast
+from ...compat.recast import recast
 
 
 def keep_masks_in_boxes(model: nn.Module) -> None:
     """Make a plain mask head return probabilities in each box, and not a whole image for each."""
-    roi_head: Any = getattr(model, "roi_head", None)
-    head = getattr(roi_head, "mask_head", None)
-    is_plain = type(head) is FCNMaskHead and not hasattr(roi_head, "mask_iou_head")
-    if is_plain and roi_head.test_cfg.get("mask_thr_binary") == 0.5:
+    owner: Any = getattr(model, "roi_head", model)
+    head = getattr(owner, "mask_head", None)
+    is_plain = type(head) is FCNMaskHead and not hasattr(owner, "mask_iou_head")
+    if is_plain and (owner is model or owner.test_cfg.get("mask_thr_binary") == 0.5):
         recast(head, _BoxMaskHead)  # type: ignore[arg-type]
 
 
