@@ -39,7 +39,11 @@ def score(model: YOLO, split: Split, ids: list, size: int) -> dict[str, float]:
     for image, path in zip(split.coco.images, split.image_paths(), strict=True):
         (result,) = model.predict(path, imgsz=size, conf=0.001, verbose=False)
         for x1, y1, x2, y2, confidence, label in result.boxes.data.tolist():
-            box = {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence, "area": (x2 - x1) * (y2 - y1)}
+            box = {
+                "bbox": [x1, y1, x2 - x1, y2 - y1],
+                "score": confidence,
+                "area": (x2 - x1) * (y2 - y1),
+            }
             found.append({"image_id": image["id"], "category_id": ids[int(label)], **box})
     thresholds = np.linspace(0.5, 0.95, 10).tolist()
     scores = score_detections(split.coco, found, ids, "bbox", thresholds, (1, 10, 300))
@@ -75,6 +79,14 @@ def main() -> None:
         time=args.minutes / 60,
         imgsz=args.size,
         batch=args.batch,
+        # The defaults suit long runs: they step once in 64 images, and warm up for three epochs.
+        nbs=args.batch,
+        optimizer="AdamW",
+        lr0=0.002,
+        momentum=0.9,
+        warmup_epochs=0.5,
+        warmup_bias_lr=0.0,
+        mosaic=0.0,
         cache="ram",
         val=False,
         plots=False,

@@ -70,6 +70,16 @@ class MatrixLayout:
             f"base_stride={self.base_stride}, slack={self.slack})"
         )
 
+    @property
+    def wide_chain(self) -> list[tuple[int, int]]:
+        """The layers right of the diagonal that must be computed, whether listed or on the way."""
+        return sorted({(r, c) for r, end in self.layers for c in range(r + 1, end + 1)})
+
+    @property
+    def tall_chain(self) -> list[tuple[int, int]]:
+        """The same below the diagonal."""
+        return sorted({(r, c) for end, c in self.layers for r in range(c + 1, end + 1)})
+
     def assign(self, sizes: Tensor, tolerance: float = 0.0) -> Tensor:
         """Say which layers take each box. Every box gets at least one.
 

@@ -6,7 +6,6 @@ model = dict(
         _delete_=True,
         type="FrozenViTBackbone",
         name="vit_small_patch14_dinov2",
-        window=256,
         init_cfg=dict(type="Pretrained", checkpoint="hf://timm/vit_small_patch14_dinov2.lvd142m"),
         detail=dict(
             type="TimmBackbone",

@@ -136,7 +136,10 @@ class Detector:
             self._selection(score_thr, classes, iou, agnostic), score_thr=0
         )
         folder, frame_step = OutputFolder(out), _checked_step(frame_step)
-        sources = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        is_one = isinstance(inputs, str | os.PathLike) or not isinstance(inputs, Iterable)
+        sources: list[Any] = [inputs] if is_one else list(inputs)  # type: ignore[arg-type]
+        if not all(isinstance(source, str | os.PathLike) for source in sources):
+            raise InputError("predict takes paths; call the detector itself on other images")
         files = name_files(list(map(Path, sources)), folder)
         categories = dict(zip(self.classes, self.category_ids, strict=True))
         sinks: list[Sink] = [CocoWriter(folder, "predictions.json", categories)]

@@ -56,7 +56,7 @@ def train(
     Args:
         config: A file, or the name of a shipped config. Without one, the automatic recipe is used.
         data: A folder of images and labels, to which the config is fitted.
-        work_dir: By default, ``work_dirs/<config name>``.
+        work_dir: By default, a folder in ``work_dirs`` with the config's name, or else the data's.
         epochs: Stretch the schedule to this length.
         minutes: Fit the automatic recipe's whole run into this time.
         light: Train the automatic recipe's small model, for deployment on a CPU.

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..config import set_num_classes
 from ..datasets.classes import describe_classes
 from ..datasets.coco_file import class_name
+from ..matrix import MatrixLayout
 from .fit_check import check_weights, describe_layout, unwrap
 from .reading import trained_classes
 from .schemes import with_plain_loading
@@ -35,7 +36,9 @@ def fine_tuning_weights(
                 given[key] = _by_name(key, given[key], trained, fresh, classes, per_class)
             elif key not in given or given[key].shape != fresh.shape:
                 given[key] = fresh
-    if checkpoint["meta"].get("layout") != describe_layout(model):
+    if (old := checkpoint["meta"].get("layout")) != (new := describe_layout(model)):
+        if old and new:
+            given = _by_layer(given, MatrixLayout(old["layers"]), MatrixLayout(new["layers"]))
         given = {key: needed[key] for key in needed if _PER_LAYER.search(key)} | given
     check_weights(given, needed)
     return needed | {key: given[key] for key in needed.keys() & given.keys()}
@@ -91,6 +94,24 @@ def _by_name(
         if name in old_rows:
             target[row] = source[old_rows.index(name)]
     return result
+
+
+def _by_layer(given: dict[str, Tensor], old: MatrixLayout, new: MatrixLayout) -> dict[str, Tensor]:
+    """Renumber the norms and scales that each layer has of its own, for another list of layers."""
+    renamed = {}
+    for key, value in given.items():
+        match = re.fullmatch(r"(.*\.(norms|scales)\.)(\d+)(\..*)", key)
+        # Only a norm with running statistics has a copy for each layer.
+        if match and (match[2] == "scales" or f"{match[1]}0.running_mean" in given):
+            side = re.search(r"(wide|tall)_conv", key)
+            before, after = (
+                getattr(x, f"{side[1]}_chain" if side else "layers") for x in (old, new)
+            )
+            if (layer := before[int(match[3])]) in after:
+                renamed[f"{match[1]}{after.index(layer)}{match[4]}"] = value
+        else:
+            renamed[key] = value
+    return renamed
 
 
 def _with_classes(model_cfg: dict, count: int) -> nn.Module:

@@ -10,7 +10,9 @@ from ..errors import InputError
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options of both ``train`` and ``test``."""
     parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of images and labels")
-    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
+    parser.add_argument(
+        "--work-dir", metavar="DIR", help="default: work_dirs/<name of config or data>"
+    )
     add_model_arguments(parser)
     parser.add_argument(
         "--cfg-options",

@@ -18,7 +18,6 @@ import numpy as np
 import torch
 from mmengine.logging import MMLogger
 from mmengine.utils import ManagerMixin
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from .allocator import release_freed_memory
@@ -56,12 +55,14 @@ def preserving_process_state() -> Iterator[None]:
         yield
 
 
-def stop_workers(loader: DataLoader) -> None:
-    """End a loader's persistent workers. PyTorch leaves that to the garbage collector."""
-    iterator: Any = loader._iterator
-    if iterator is not None:
-        iterator._shutdown_workers()
-        loader._iterator = None
+def stop_workers(loop: Any) -> None:
+    """End the workers of a loop's loader. PyTorch leaves that to the garbage collector."""
+    endless = getattr(loop, "dataloader_iterator", None)
+    running = getattr(getattr(endless, "batches", endless), "_iterator", None)
+    for iterator in (loop.dataloader._iterator, running):
+        if hasattr(iterator, "_shutdown_workers"):
+            iterator._shutdown_workers()  # type: ignore[union-attr]
+    loop.dataloader._iterator = None
 
 
 def _set_deterministic(enabled: bool) -> None:

@@ -20,7 +20,7 @@ class _Advanced:
     """Batches that are already past the ones which the loop is about to skip."""
 
     def __init__(self, batches: Iterator, skipped: int) -> None:
-        self._batches = batches
+        self.batches = batches
         self._to_skip = skipped
 
     def skip_iter(self, count: int) -> None:
@@ -31,4 +31,4 @@ class _Advanced:
         if self._to_skip > 0:
             self._to_skip -= 1
             return None
-        return next(self._batches)
+        return next(self.batches)

@@ -53,7 +53,8 @@ def check_classes_cover(classes: Sequence[str], coco: CocoFile, source: object) 
 
 def describe_classes(classes: Sequence[str]) -> str:
     shown = ", ".join(map(repr, classes[:8]))
-    return f"{len(classes)} class{'es' * (len(classes) != 1)} ({shown}{', ...' if len(classes) > 8 else ''})"
+    noun, more = "class" if len(classes) == 1 else "classes", ", ..." * (len(classes) > 8)
+    return f"{len(classes)} {noun} ({shown}{more})"
 
 
 def _unknown_classes(classes: Sequence[str], coco: CocoFile) -> list[str]:

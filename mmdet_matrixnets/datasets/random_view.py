@@ -96,7 +96,7 @@ class RandomView(BaseTransform):
         brightness, contrast, saturation = (_log_uniform(1 + self.color) for _ in range(3))
         mixing = saturation * np.eye(3) + (1 - saturation) * _GREY
         gains = brightness * np.exp(np.random.normal(0, self.color / 10, (3, 1)))
-        offset = (1 - contrast) * (_GREY @ cv2.mean(image)[:3])
+        offset = (1 - contrast) * (_GREY @ np.array(cv2.mean(image))[:3])
         return cv2.transform(image, gains * np.column_stack([contrast * mixing, [offset] * 3]))
 
 

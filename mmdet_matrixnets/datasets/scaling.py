@@ -1,6 +1,7 @@
 """The one rule by which an image is scaled for a model. Nothing here imports PyTorch."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import cv2
@@ -82,7 +83,8 @@ class Scaling(NamedTuple):
         if height * width * factor**2 > MAX_INPUT_PIXELS:
             raise InputError(
                 f"at a scale of {factor:g}, an image of {width} x {height} would pass the limit "
-                f"of {MAX_INPUT_PIXELS // 10**6} megapixels for a network's input. Pass a smaller --scale."
+                f"of {MAX_INPUT_PIXELS // 10**6} megapixels for a network's input. Pass a smaller "
+                "--scale."
             )
         down, across = (max(int(side * factor + self.rounding), 1) for side in (height, width))
         return down, across
@@ -98,11 +100,11 @@ class Scaling(NamedTuple):
 
 def at_scale(pipeline: Sequence[Mapping[str, Any]], factor: float) -> list:
     """Return a pipeline whose one resize is replaced by a fixed factor, as ``--scale`` asks."""
-    if not (isinstance(factor, int | float) and 0.01 <= factor <= 16):
+    if not (isinstance(factor, Real) and 0.01 <= float(factor) <= 16):
         raise InputError(f"--scale must be a factor from 0.01 to 16, got {factor!r}")
     steps, kinds = list(pipeline), list(map(step_type, pipeline))
     resizes = [place for place, kind in enumerate(kinds) if kind in _RESIZES]
-    scale = {"type": "ScaleImage", "factor": factor}
+    scale = {"type": "ScaleImage", "factor": float(factor)}
     if len(resizes) == 1:
         steps[resizes[0]] = scale
     elif not resizes and "RandomSquareCrop" in kinds:

@@ -58,7 +58,7 @@ class Split:
 
     def hold_out(self) -> tuple["Split", "Split"]:
         """Return a training and a validation part, which depend on the images' names alone."""
-        labelled = {entry["image_id"] for entry in self.coco.annotations}
+        labelled = {entry["image_id"] for entry in self.coco.annotations if not entry["iscrowd"]}
         keys = self._lots(labelled)
         with_boxes = sorted({keys[id_] for id_ in labelled})
         if len(with_boxes) < 2:

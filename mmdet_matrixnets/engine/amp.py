@@ -32,7 +32,7 @@ def allows_amp() -> bool:
 
 
 def adapt_loop(loop: Any) -> Any:
-    """Turn off the mixed precision of a validation or test loop's config, where it would be slow."""
+    """Turn off mixed precision in a validation or test loop's config, where it is slow."""
     return {**loop, "fp16": allows_amp()} if isinstance(loop, dict) and loop.get("fp16") else loop
 
 

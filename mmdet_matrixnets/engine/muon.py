@@ -3,6 +3,7 @@
 PyTorch's own Muon takes only matrices, and one kind of parameter for each optimiser.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -26,6 +27,8 @@ class MuonAdamW(torch.optim.AdamW):
     def __init__(self, params: Iterable, momentum: float = 0.95, **kwargs: Any) -> None:
         super().__init__(params, **kwargs)
         self.momentum = momentum
+        # A loss scaler would leave it to a fused optimiser to skip a step that has overflowed.
+        self._step_supports_amp_scaling = False
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -92,7 +95,9 @@ class MuonConstructor:
         for name, weight in model.named_parameters():
             if weight.requires_grad:
                 is_trunk = name.startswith("backbone.")
-                is_hidden = weight.ndim == 4 and not is_trunk and "classifier" not in name
+                is_hidden = (
+                    weight.ndim == 4 and not is_trunk and not re.search("classifier|logits", name)
+                )
                 groups[is_trunk, weight.ndim > 1, is_hidden].append(weight)
         parameters = [
             {"params": weights, "muon": is_hidden}

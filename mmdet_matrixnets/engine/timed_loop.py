@@ -13,7 +13,7 @@ _STEPS_PER_ESTIMATE = 10
 # For starting Python, and for the last checkpoint and report.
 _OVERHEAD_SECONDS = 8
 _VALIDATION_SHARE = 0.12
-_SAVED = "timed_loop"
+TIMED_STATE = "timed_loop"
 
 
 @LOOPS.register_module()
@@ -58,8 +58,8 @@ class TimedTrainLoop(IterBasedTrainLoop):
 
     def run(self) -> None:
         info = self.runner.message_hub.runtime_info
-        if self.iter and _SAVED in info:
-            self._state = dict(info[_SAVED])
+        if self.iter and TIMED_STATE in info:
+            self._state = dict(info[TIMED_STATE])
             self._max_iters = max(self._state["length"], self.iter)
         else:
             self._state["rates"] = [group["lr"] for group in self._groups]
@@ -74,8 +74,10 @@ class TimedTrainLoop(IterBasedTrainLoop):
         falling = (length - self.iter) / length / (1 - self.decay_from)
         for group, rate in zip(self._groups, self._state["rates"], strict=True):
             group["lr"] = rate * min(rising, 1, falling)
-        self._state.update(spent=time.monotonic() - self._began, length=length)
-        self.runner.message_hub.update_info(_SAVED, self._state)
+        self._state.update(
+            spent=time.monotonic() - self._began, length=length, minutes=self.minutes
+        )
+        self.runner.message_hub.update_info(TIMED_STATE, self._state)
         super().run_iter(data_batch)
         if self.runner.val_loop is not None and self._validation_is_due():
             began = time.monotonic()

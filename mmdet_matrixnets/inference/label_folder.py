@@ -1,6 +1,7 @@
 """Write detections as labels beside their images, for a labelling tool or for training."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -141,11 +142,15 @@ def _class_lists(kind: str, classes: list[str]) -> dict[str, str]:
 
 
 def _distinct_stems(names: Iterable[str]) -> dict[str, str]:
-    stems, taken = {}, set()
+    stems, taken, names = {}, set(), list(names)
+    # An image may already have the name that a frame or a page would get.
+    parts = (re.fullmatch(r"(.*)_(\d{6,}|page\d+)\.\w+", name.casefold()) for name in names)
+    numbered = {match[1] for match in parts if match}
     for name in names:
         path = PurePosixPath(name)
         stem = str(path.with_suffix(""))
-        while stem.casefold() in taken:
+        has_parts = is_video(Path(name)) or path.suffix.lower() in (".tif", ".tiff")
+        while stem.casefold() in taken or (has_parts and stem.casefold() in numbered):
             stem += path.suffix.replace(".", "_") or "_"
         stems[name] = stem
         taken.add(stem.casefold())

@@ -1,4 +1,4 @@
-"""Choose the scale, the crop, the layers, the batch and the length from the data and the machine."""
+"""Choose the scale, crop, layers, batch and length from the data and the machine."""
 
 import math
 import os
@@ -13,6 +13,7 @@ from ..checkpoints.embedded_config import parse_printed_config
 from ..compat.precision import has_fast_amp
 from ..datasets.scaling import MAX_INPUT_PIXELS, Scaling
 from ..datasets.split import Split
+from ..errors import InputError
 from ..matrix import MatrixLayout
 from .options import TrainingOptions
 
@@ -22,6 +23,7 @@ DEFAULT_MINUTES = 30
 _THICKNESS = 10
 _MOST_ENLARGED, _SMALL_IMAGE = 2.0, 512
 _LEAST_CROP = 256
+_STEP_PIXELS = (400_000, 6_000_000)  # On a CPU, and on a GPU.
 # A layer must be the nearest to this share of the boxes, once they have been jittered.
 _LEAST_SHARE = 0.002
 _FIRST_STRIDE_SIDE = 24
@@ -56,54 +58,87 @@ def fit_automatically(
 ) -> list[str]:
     """Edit one of the ``xaligned`` configs, and return lines that say what was chosen and why."""
     boxes, on_gpu = _Boxes.of(train), get_device() != "cpu"
+    if resumed:
+        _repeat_choices(cfg, ConfigDict(parse_printed_config(resumed["meta"]["cfg"])), options)
+        return ["  All else is as the resumed run has it."]
     step, scale_reason = _choose_scale(boxes, options.scale, on_gpu)
     scaling = Scaling.of(step) or Scaling()
     boxes = boxes.scaled(scaling)
-    crop = _choose_crop(boxes, on_gpu, cfg.model.backbone.get("window", 32))
+    crop = _choose_crop(boxes, on_gpu)
     # A model that is fine-tuned keeps the layers that it has.
     own = cfg.model.layout.layers if cfg.get("load_from") else None
     layout = MatrixLayout(
         _choose_layers(boxes.sizes) + (list(own) if isinstance(own, list) else [])
     )
-    pixels = 6_000_000 if on_gpu else 400_000
+    pixels = _STEP_PIXELS[on_gpu]
     batch = int(
         np.clip(round(pixels / math.prod(crop)), 2, min(64, max(len(train.coco.images), 2)))
     )
 
     cfg.model.layout.layers = list(layout.layers)
-    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
-        pipeline = loader.dataset.pipeline
-        pipeline[[each["type"] for each in pipeline].index("ScaleImage")] = ConfigDict(step)
-    cfg.train_dataloader.dataset.pipeline[-2].update(size=crop)
-    _choose_loading(cfg, batch, on_gpu)
-    if has_fast_amp(get_device()):
-        cfg.optim_wrapper.type, cfg.val_cfg.fp16 = "AmpOptimWrapper", True
+    _use_resize(cfg, step)
+    _step(cfg.train_dataloader, "RandomView").size = crop
+    batch = options.cfg_options.get("train_dataloader.batch_size", batch)
+    _fit_machine(cfg, batch)
 
     step_pixels = batch * options.processes * math.prod(crop)
     steps_per_epoch = (
         max(_pixels(train, scaling), len(train.coco.images) * math.prod(crop)) / step_pixels
     )
-    # Testing a pixel takes about two fifths of the time that training on one does.
-    cfg.train_cfg.val_steps = round(0.4 * _pixels(val, scaling) / step_pixels)
+    # Testing a pixel takes this share of the time that training on one does.
+    share = 0.9 if cfg.model.backbone.type == "FrozenViTBackbone" else 0.4
+    cfg.train_cfg.val_steps = round(share * _pixels(val, scaling) / step_pixels)
     length_reason = _choose_length(cfg, steps_per_epoch, options, on_gpu)
-    if resumed and options.minutes is None and options.epochs is None:
-        earlier = parse_printed_config(resumed["meta"]["cfg"])["train_cfg"]
-        cfg.train_cfg.update(max_iters=earlier["max_iters"], minutes=earlier.get("minutes"))
-        length_reason = "what the resumed run has left"
+    cfg.steps_per_epoch = round(steps_per_epoch, 3)
     ratio = 2 ** max(abs(row - column) for row, column in layout.layers)
+    whole, mirroring = (
+        np.mean((boxes.sizes <= crop).all(1)),
+        ", never mirrored" * (not options.flip),
+    )
     return [
         f"  Scale: {scale_reason}.",
-        f"  Crops: {crop[1]} x {crop[0]}, which hold {np.mean((boxes.sizes <= crop).all(1)):.0%} of "
-        f"the boxes whole, {batch} at a time{'' if options.flip else ', never mirrored'}.",
-        f"  Layers: {len(layout)}, with cells of up to {ratio}:1, for the boxes' shapes and a margin.",
-        f"  Length: {length_reason}.",
+        f"  Crops: {crop[1]} x {crop[0]}, {batch} at a time{mirroring}; {whole:.0%} of boxes fit.",
+        f"  Layers: {len(layout)}, with cells of up to {ratio}:1, for these shapes and a margin.",
+        f"  Length: {length_reason}; --minutes sets another.",
     ]
+
+
+def _repeat_choices(cfg: Config, earlier: ConfigDict, options: TrainingOptions) -> None:
+    """Take a resumed run's choices from its checkpoint. Only values are copied, never types."""
+    resize, view = (_step(earlier.train_dataloader, kind) for kind in ("ScaleImage", "RandomView"))
+    if options.scale not in (None, earlier.get("image_scale")) or (
+        not options.flip and view.get("flip") != 0
+    ):
+        raise InputError(
+            "--scale and --no-flip cannot change in the middle of a run; leave them out"
+        )
+    _use_resize(cfg, resize)
+    _step(cfg.train_dataloader, "RandomView").update(view)
+    _fit_machine(cfg, earlier.train_dataloader.batch_size)
+    loop = earlier.train_cfg
+    cfg.train_cfg.update({key: loop[key] for key in ("max_iters", "val_steps") if key in loop})
+    cfg.train_cfg.minutes = options.minutes or loop.get("minutes")
+    cfg.merge_from_dict({k: earlier[k] for k in ("image_scale", "steps_per_epoch") if k in earlier})
+
+
+def _step(loader: ConfigDict, kind: str) -> ConfigDict:
+    for step in loader.dataset.pipeline:
+        if step["type"] == kind:
+            return step
+    raise InputError(f"the automatic recipe needs {kind} in the pipeline; else set automatic=False")
+
+
+def _use_resize(cfg: Config, resize: dict) -> None:
+    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
+        step = _step(loader, "ScaleImage")
+        step.clear()
+        step.update(resize)
 
 
 def _choose_scale(boxes: _Boxes, given: float | None, on_gpu: bool) -> tuple[dict, str]:
     """Return the config of the resize that makes the thinnest boxes visible, and the reason."""
     if given is not None:
-        return {"type": "ScaleImage", "factor": given}, f"{given:g}, as --scale says"
+        return {"type": "ScaleImage", "factor": float(given)}, f"{given:g}, as --scale says"
     thin, longest = boxes.sizes.min(1), boxes.frames.max(1)
     typical = float(np.median(longest))
     wanted = _THICKNESS * (1.6 if on_gpu else 1)
@@ -122,18 +157,22 @@ def _choose_scale(boxes: _Boxes, given: float | None, on_gpu: bool) -> tuple[dic
     return {"type": "ScaleImage", "long_side": side}, f"a longer side of {side}; {outcome}"
 
 
-def _choose_crop(boxes: _Boxes, on_gpu: bool, multiple: int) -> tuple[int, int]:
+def _choose_crop(boxes: _Boxes, on_gpu: bool) -> tuple[int, int]:
     """Return a (height, width) that holds nearly every box, and is no larger than most images."""
-    needed = np.maximum(1.1 * np.quantile(boxes.sizes, 0.95, axis=0), _LEAST_CROP * (1 + on_gpu))
-    sides = np.minimum(needed, np.quantile(boxes.frames, 0.75, axis=0))
-    height, width = (
-        max(multiple * round(side / multiple), multiple, 64) for side in sides.tolist()
-    )
+    needed, frames = 1.1 * np.quantile(boxes.sizes, 0.95, 0), np.quantile(boxes.frames, 0.75, 0)
+    most = 1.6 * _STEP_PIXELS[on_gpu] / (1 + 3 * on_gpu)
+    # A crop that would be too large gives up its context first, and then the largest boxes' ends.
+    for least in (_LEAST_CROP * (1 + on_gpu), _LEAST_CROP // 2, _LEAST_CROP // 3):
+        sides = np.minimum(np.maximum(needed, least), frames)
+        if sides.prod() <= most:
+            break
+    sides *= min(math.sqrt(most / sides.prod()), 1)
+    height, width = (32 * max(round(side / 32), 2) for side in sides.tolist())
     return height, width
 
 
 def _choose_layers(sizes: np.ndarray) -> list[tuple[int, int]]:
-    """Return the layers nearest to the boxes, were those up to 1.7 times as high or wide, or as low."""
+    """Return the layers nearest to the boxes, with each side up to 1.7 times longer or shorter."""
     sizes = sizes[:: 1 + len(sizes) // 50_000]
     steps = np.log2(sizes / _FIRST_STRIDE_SIDE)[:, None] + np.linspace(-0.75, 0.75, 4)[:, None]
     rows, columns = np.floor(steps).clip(0).astype(int).transpose(2, 0, 1) + 1
@@ -148,8 +187,12 @@ def _choose_layers(sizes: np.ndarray) -> list[tuple[int, int]]:
     return sorted(chosen | {(1, 1), (2, 2), (3, 3)})
 
 
-def _choose_loading(cfg: Config, batch: int, on_gpu: bool) -> None:
-    """A CPU's cores are all needed for the model, and a crop of a cached image costs little."""
+def _fit_machine(cfg: Config, batch: int) -> None:
+    """Set the precision, the workers and the cache of images."""
+    on_gpu = get_device() != "cpu"
+    if has_fast_amp(get_device()):
+        cfg.optim_wrapper.type, cfg.val_cfg.fp16 = "AmpOptimWrapper", True
+    # A CPU's cores are needed for the model, and a crop of a cached image costs little.
     cores = len(os.sched_getaffinity(0))
     workers = min(cores // max(torch.cuda.device_count(), 1), 8) if on_gpu else cores // 8
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -166,15 +209,15 @@ def _choose_length(
     loop = cfg.train_cfg
     epochs = options.epochs or _MAX_EPOCHS
     loop.max_iters = max(math.ceil(epochs * steps_per_epoch), 1 if options.epochs else _MIN_STEPS)
-    loop.minutes = options.minutes
+    loop.setdefault("minutes", None)
     if options.minutes is None and not (options.epochs or on_gpu):
         if options.seed is None:
             loop.minutes = DEFAULT_MINUTES
         else:  # A clock would end equal runs at different steps.
             loop.max_iters = min(loop.max_iters, _SEEDED_STEPS)
     if loop.minutes:
-        return f"{loop.minutes:g} minutes, or {epochs} epochs if they end sooner. --minutes sets another"
-    return f"{loop.max_iters:,} steps, or {loop.max_iters / steps_per_epoch:.0f} epochs. --minutes sets a time"
+        return f"{loop.minutes:g} minutes, or {epochs} epochs if they end sooner"
+    return f"{loop.max_iters:,} steps, or {loop.max_iters / steps_per_epoch:.0f} epochs"
 
 
 def _pixels(split: Split, scaling: Scaling) -> int:

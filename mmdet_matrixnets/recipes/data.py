@@ -16,13 +16,13 @@ from ..models import decoding_of
 
 
 def check_splits(
-    cfg: Config, folder: Folder, splits: dict[str, Split], labelled: bool = True
+    cfg: Config, folder: Folder, splits: dict[str, Split], labelled: bool = True, masks: bool = True
 ) -> list[str]:
     """Refuse splits that cannot be trained on or scored; return lines that sum them up."""
     for split in splits.values():
         if labelled:
             check_objects(split)
-        if predicts_masks(cfg):
+        if masks and predicts_masks(cfg):
             check_masks(split)
         check_images(split)
     lines = summarize(splits)

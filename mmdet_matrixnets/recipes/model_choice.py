@@ -1,39 +1,57 @@
 """Choose the automatic recipe's model."""
 
+from collections import Counter
+from statistics import median
+
+import numpy as np
 from mmengine.config import Config, ConfigDict
+from mmengine.device import get_device
 
 from ..checkpoints.embedded_config import read_embedded_config
 from ..config import load_config, predicts_masks
 from ..datasets.coco_file import covered_area
+from ..datasets.images import read_image
 from ..datasets.split import Split
 from ..errors import InputError
 from .options import TrainingOptions
 
 _TUNED, _FROZEN, _LIGHT = "xaligned_r18_x19", "xaligned_dinov2s_x19", "xaligned_mnv4_x19"
 _CONFIG_OF = {"ResNet": _TUNED, "FrozenViTBackbone": _FROZEN, "TimmBackbone": _LIGHT}
-_SAMPLED_MASKS = 500
+_SAMPLED_MASKS, _SAMPLED_IMAGES = 500, 12
+_FEW_OBJECTS = 1000
+# The mean gap between a pixel's highest and lowest channel. Scans and sensors stay below it.
+_LEAST_CHROMA = 10
 
 
 def choose_model(
-    options: TrainingOptions, splits: list[Split], start: dict | None
+    named: Config | None, options: TrainingOptions, splits: list[Split], start: dict | None
 ) -> tuple[Config, str]:
     """Return one of the ``xaligned`` configs, and a line that says why.
 
     Args:
+        named: The one that the user has named, if any.
         splits: The training split, and the validation split.
         start: The checkpoint that the run resumes or fine-tunes, whose model it has to keep.
     """
-    if start:
-        earlier = _model_of(start)
+    earlier = _model_of(start) if start else None
+    if named is not None:
+        cfg, reason = named, "the config's"
+    elif earlier:
         cfg, reason = load_config(_CONFIG_OF[earlier.model.backbone.type]), "the checkpoint's"
-        cfg.model.layout.layers = earlier.model.layout.layers
-        has_masks = predicts_masks(earlier) and _have_masks(splits)
+        if options.light and earlier.model.backbone.type != "TimmBackbone":
+            raise InputError("--light cannot start from a checkpoint of the larger model")
     else:
         name, reason = _choose_trunk(options, splits[0])
-        cfg, has_masks = load_config(name), _have_masks(splits) and _masks_add_to_boxes(splits[0])
-    if has_masks:
-        add_masks(cfg)
-    return cfg, f"{reason}{'; with masks, as the labels have them' * has_masks}"
+        cfg = load_config(name)
+    if earlier:
+        cfg.model.layout.layers = earlier.model.layout.layers
+    if predicts_masks(cfg) or not (predicts_masks(earlier) if earlier else _has_shapes(splits[0])):
+        return cfg, reason
+    entries = (entry for split in splits for entry in split.coco.annotations)
+    if lacking := sum(not entry.get("segmentation") for entry in entries):
+        return cfg, f"{reason}; without masks, as {lacking:,} of the objects have none"
+    add_masks(cfg)
+    return cfg, f"{reason}; with masks, as the labels have them"
 
 
 def add_masks(cfg: Config) -> None:
@@ -51,7 +69,20 @@ def add_masks(cfg: Config) -> None:
 def _choose_trunk(options: TrainingOptions, train: Split) -> tuple[str, str]:
     if options.light:
         return _LIGHT, "MobileNetV4, as --light says"
-    return _TUNED, "ResNet-18"
+    objects = Counter(entry["category_id"] for entry in train.coco.annotations)
+    typical = int(median(objects.values()))
+    if typical < _FEW_OBJECTS and _is_in_colour(train):
+        why = f"these are colour photographs, with only {typical:,} objects in a typical class"
+        return _FROZEN, f"a frozen DINOv2, as {why}"
+    if get_device() != "cpu":
+        return _TUNED, "ResNet-18, tuned on your images"
+    return _LIGHT, "MobileNetV4, tuned on your images, as it takes the most steps on a CPU"
+
+
+def _is_in_colour(split: Split) -> bool:
+    paths = split.image_paths()
+    images = map(read_image, paths[:: 1 + len(paths) // _SAMPLED_IMAGES])
+    return median(np.ptp(image[::8, ::8], axis=2).mean() for image in images) > _LEAST_CHROMA
 
 
 def _model_of(checkpoint: dict) -> ConfigDict:
@@ -66,12 +97,8 @@ def _model_of(checkpoint: dict) -> ConfigDict:
     )
 
 
-def _have_masks(splits: list[Split]) -> bool:
-    return all(entry.get("segmentation") for split in splits for entry in split.coco.annotations)
-
-
-def _masks_add_to_boxes(train: Split) -> bool:
-    """Some tools export each box as a polygon too, which is not worth a mask head."""
+def _has_shapes(train: Split) -> bool:
+    """Whether there are masks. Some tools export each box as a polygon, which does not count."""
     annotations = train.coco.annotations
     sample = annotations[:: 1 + len(annotations) // _SAMPLED_MASKS]
     shaped = sum(

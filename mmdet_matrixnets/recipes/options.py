@@ -80,6 +80,9 @@ class EvaluationOptions(RunOptions):
     def __post_init__(self) -> None:
         if self.split not in (None, "train", "val", "test", "all"):
             raise InputError(f"--split must be train, val, test or all, got {self.split!r}")
+        asked = [self.metrics] if isinstance(self.metrics, str) else self.metrics or []
+        if not set(asked) <= {"bbox", "segm"}:
+            raise InputError(f"the metrics must be bbox, segm or both, got {self.metrics!r}")
         if self.split and self.data is None:
             raise InputError("--split needs --data")
 

@@ -16,6 +16,7 @@ from ..compat.process_state import preserving_process_state, stop_workers
 from ..config import innermost, nested_dicts
 from ..datasets.coco_dataset import Parsed
 from ..engine.hooks import ProgressBarHook
+from ..errors import InputError
 from .options import RunOptions
 
 
@@ -42,10 +43,17 @@ def choose_work_dir(cfg: Config | None, options: RunOptions) -> Path:
     return Path(cfg.get("work_dir") or Path("work_dirs", Path(cfg.filename).stem))
 
 
+def merge_overrides(cfg: Config, overrides: Mapping[str, Any]) -> None:
+    try:
+        cfg.merge_from_dict(dict(overrides))
+    except (KeyError, TypeError, AssertionError) as error:
+        raise InputError(f"--cfg-options do not fit the config: {error}") from None
+
+
 def apply_overrides(cfg: Config, options: RunOptions, overrides: Mapping[str, Any]) -> None:
     """Give the user's settings the last word, and add what every run of this package needs."""
     work_dir = choose_work_dir(cfg, options)
-    cfg.merge_from_dict(dict(overrides))
+    merge_overrides(cfg, overrides)
     cfg.launcher, cfg.work_dir = options.launcher, str(work_dir)
     cfg.setdefault("runner_type", "MatrixRunner")
     for part in nested_dicts([cfg.get("val_evaluator"), cfg.get("test_evaluator")]):
@@ -81,7 +89,7 @@ def open_runner(plan: Plan) -> Iterator[Any]:
 def _close(runner: Any) -> None:
     for loop in (runner._train_loop, runner._val_loop, runner._test_loop):
         if isinstance(loop, BaseLoop):
-            stop_workers(loop.dataloader)
+            stop_workers(loop)
     for hook in runner.hooks:
         if isinstance(hook, ProgressBarHook):
             hook.close()

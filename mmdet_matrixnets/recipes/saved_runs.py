@@ -27,6 +27,15 @@ def follow_move(cfg: Config, resuming: bool) -> None:
     _follow_annotations([value for _, value in cfg.items()], home)
 
 
+def follow_aside(checkpoint: str | Path, work_dir: Path) -> str | Path:
+    """Find weights that an interrupted run has moved aside, as it started from them."""
+    path = Path(checkpoint)
+    if path.exists() or path.parent.resolve() != work_dir.resolve():
+        return checkpoint
+    moved = (folder / path.name for folder in work_dir.glob("before_*"))
+    return max(filter(Path.exists, moved), default=checkpoint)
+
+
 def config_of_checkpoint(checkpoint: dict, source: str | Path, needs_data: bool) -> Config:
     """Make a config for testing from the one inside a checkpoint, which is never run as code.
 

@@ -103,7 +103,7 @@ class Schedule:
         lr = self.cfg.optim_wrapper.optimizer.lr if given_lr is None else given_lr
         epochs = self.length if self.by_epoch else self.length * self.batch_size / self.images
         return (
-            f"Schedule: {epochs:,.0f} epoch{'s' * (round(epochs) != 1)}, {self.iterations:,} steps of {self.batch_size} "
-            f"images, learning rate {lr:.3g}. "
+            f"Schedule: {epochs:,.0f} epoch{'s' * (round(epochs) != 1)}, {self.iterations:,} steps "
+            f"of {self.batch_size} images, learning rate {lr:.3g}. "
             "--epochs sets another length."
         )

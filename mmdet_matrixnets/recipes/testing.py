@@ -5,7 +5,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from ..checkpoints.reading import read_checkpoint, trained_classes, trained_pixel_range
-from ..config import load_config, predicts_masks
+from ..config import load_config, nested_dicts, predicts_masks
 from ..datasets.classes import choose_classes
 from ..datasets.folder import Folder
 from ..errors import InputError
@@ -53,8 +53,17 @@ def _use_data(
         raise InputError(f"{split.source} has no annotations; pass --format-only")
     reference = folder.find("train") or split
     ids = choose_classes(reference, [split], trained)
+    has_masks = any(entry.get("segmentation") for entry in split.coco.annotations)
+    scores_masks = (
+        "segm" in options.metrics if options.metrics else has_masks or options.format_only
+    )
+    if predicts_masks(plan.cfg) and not scores_masks:
+        plan.cfg.test_evaluator.metric = "bbox"
+        for step in nested_dicts(plan.cfg.test_dataloader.dataset):
+            step.pop("with_mask", None)
     if options.rank == 0:
-        plan.summary += check_splits(plan.cfg, folder, {name: split}, not options.format_only)
+        labelled = not options.format_only
+        plan.summary += check_splits(plan.cfg, folder, {name: split}, labelled, scores_masks)
     work_dir = choose_work_dir(plan.cfg, options)
     use_splits(plan.cfg, ids, reference, {"test": (name, split)}, work_dir)
 

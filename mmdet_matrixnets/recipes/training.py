@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,15 @@ from ..datasets.coco_dataset import Parsed
 from ..datasets.folder import Folder
 from ..datasets.images import fit_pixel_range
 from ..datasets.split import Split
+from ..engine.timed_loop import TIMED_STATE
 from ..errors import InputError
 from .automatic import fit_automatically
 from .configured_data import check_configured_classes, configured_images, use_pixel_range
 from .data import check_splits, is_coco, use_splits
 from .model_choice import choose_model
 from .options import TrainingOptions
-from .plan import Plan, apply_overrides, choose_work_dir
-from .saved_runs import follow_move
+from .plan import Plan, apply_overrides, choose_work_dir, merge_overrides
+from .saved_runs import follow_aside, follow_move
 from .scale import use_scale
 from .schedule import Schedule
 
@@ -42,21 +44,27 @@ def plan_training(options: TrainingOptions) -> Plan:
     if cfg is not None:
         follow_move(cfg, resuming=bool(options.resume))
     work_dir = choose_work_dir(cfg, options)
-    options = dataclasses.replace(options, work_dir=work_dir)
+    load_from = options.load_from and follow_aside(options.load_from, work_dir)
+    options = dataclasses.replace(options, work_dir=work_dir, load_from=load_from)
     resumed = last_whole_checkpoint(work_dir) if options.resume is True else options.resume
     checkpoint = read_checkpoint(resumed) if resumed else None
     folder = Folder(Path(options.data)) if options.data else None
     splits = [folder.require("train"), folder.require("val")] if folder else []
     train, reasons = next(iter(splits), None), []
-    if cfg is None:
+    is_automatic = bool(folder) and (
+        cfg is None or (cfg.get("automatic") and not cfg.get("fitted"))
+    )
+    if is_automatic or cfg is None:
         start = checkpoint or (read_checkpoint(options.load_from) if options.load_from else None)
-        cfg, reason = choose_model(options, splits, start)
+        cfg, reason = choose_model(cfg, options, splits, start)
         reasons.append(f"  Model: {reason}.")
     plan, needs_schedule = Plan(cfg), _is_written_for_coco(cfg)
 
     if folder:
-        _use_data(plan, options, folder, checkpoint)
+        _use_data(plan, options, folder, splits, checkpoint)
     _use_flags(cfg, options)
+    if checkpoint and options.minutes:
+        _check_has_time_left(checkpoint, options.minutes)
     if resumed or options.load_from:
         cfg.resume, cfg.load_from = bool(resumed), str(resumed or options.load_from)
     if options.resume and not resumed:
@@ -65,16 +73,18 @@ def plan_training(options: TrainingOptions) -> Plan:
         )
 
     overrides = dict(options.cfg_options)
-    if train and cfg.get("automatic") and not cfg.get("fitted"):
+    if train and is_automatic:
         reasons += fit_automatically(cfg, train, splits[1], options, checkpoint)
         plan.summary += ["Automatic recipe:", *reasons]
     elif train and needs_schedule and not is_coco(train):
         plan.summary.append(_fit_schedule(cfg, options, overrides, train, checkpoint))
+    elif options.epochs and "steps_per_epoch" in cfg:
+        cfg.train_cfg.update(
+            max_iters=math.ceil(options.epochs * cfg.steps_per_epoch), minutes=options.minutes
+        )
     elif options.epochs:
         schedule = _schedule(cfg, options, overrides, train)
         schedule.stretch(schedule.length_of(options.epochs))
-        if "minutes" in cfg.train_cfg:
-            cfg.train_cfg.minutes = options.minutes
     apply_overrides(cfg, options, overrides)
     if train and not is_coco(train):
         cfg.fitted = True
@@ -99,15 +109,28 @@ def _choose_pixel_range(plan: Plan, train: Split | None, resumed: dict | None) -
         plan.summary.append(f"Deep images are read with {black:g} as black and {white:g} as white.")
 
 
+def _check_has_time_left(resumed: dict, minutes: float) -> None:
+    state = resumed.get("message_hub", {}).get("runtime_info", {}).get(TIMED_STATE, {})
+    if (
+        resumed["meta"].get("iter", 0) >= state.get("length", math.inf)
+        and minutes != state["minutes"]
+    ):
+        raise InputError(
+            "this run has ended, so more minutes cannot be added to it. To train on from its "
+            "weights, pass --load-from CHECKPOINT in place of --resume."
+        )
+
+
 def _is_written_for_coco(cfg: Config) -> bool:
     dataset = innermost(cfg.train_dataloader.dataset)
     is_own = cfg.get("fitted") or (dataset.get("metainfo") or {}).get("classes")
     return not is_own and "train2017" in dataset.get("ann_file", "")
 
 
-def _use_data(plan: Plan, options: TrainingOptions, folder: Folder, resumed: dict | None) -> None:
-    cfg = plan.cfg
-    train, val = folder.require("train"), folder.require("val")
+def _use_data(
+    plan: Plan, options: TrainingOptions, folder: Folder, found: list[Split], resumed: dict | None
+) -> None:
+    cfg, (train, val) = plan.cfg, found
     ids = choose_classes(train, [train, val], trained_classes(resumed) if resumed else ())
     if options.rank == 0:
         plan.summary += check_splits(cfg, folder, {"train": train, "val": val})
@@ -120,7 +143,7 @@ def _use_data(plan: Plan, options: TrainingOptions, folder: Folder, resumed: dic
 def _use_flags(cfg: Config, options: TrainingOptions) -> None:
     if options.scale is not None:
         use_scale(cfg, options.scale, ("train", "val", "test"))
-        cfg.image_scale = options.scale
+        cfg.image_scale = float(options.scale)
     if options.minutes is not None:
         if cfg.train_cfg.get("type") != "TimedTrainLoop":
             raise InputError(
@@ -175,7 +198,7 @@ def _schedule(
         for key in ("train_cfg.max_epochs", "train_cfg.max_iters"):
             overrides.pop(key, None)
     final = copy.deepcopy(cfg)
-    final.merge_from_dict(overrides)
+    merge_overrides(final, overrides)
     dataset = final.train_dataloader.dataset
     if train and "dataset" not in dataset and not dataset.get("indices"):
         return Schedule(cfg, final, len(train.coco.images), options.processes)

@@ -93,7 +93,7 @@ class Detections:
         """Keep the objects that reach a score, and have one of some names or labels."""
         keep = self.scores >= score_thr
         if classes is not None:
-            wanted = {classes} if isinstance(classes, str | int) else set(classes)
+            wanted = {classes} if isinstance(classes, str | int | np.integer) else set(classes)
             pairs = zip(self.names, self.labels.tolist(), strict=True)
             keep &= np.array([not wanted.isdisjoint(pair) for pair in pairs], bool)
         return self[keep]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from mmdet.registry import MODELS
-from support import FAMILIES, tiny
+from support import ALIGNED, FAMILIES, tiny
 from torch.testing import assert_close
 
 from mmdet_matrixnets.checkpoints.fine_tuning import fine_tuning_weights
@@ -42,3 +42,21 @@ def test_roi_heads_keep_background_boxes_and_masks(head):
     else:
         assert_close(new[0][:, [3, 0, 4]], old[0][:, [0, 2, 3]])
         assert_close(new[1].view(2, 4, 4)[:, [3, 0]], old[1].view(2, 3, 4)[:, [0, 2]])
+
+
+@pytest.mark.parametrize("name", [ALIGNED, FAMILIES[4]])
+def test_layers_keep_their_own_norms_and_scales_when_another_is_added(name):
+    models, layers = [], [(1, 1), (1, 2), (2, 3), (3, 3)]
+    for each in (layers, [*layers, (1, 3), (2, 1)]):
+        cfg = load_config(name)
+        cfg.merge_from_dict(tiny(name, 3) | {"model.layout.layers": each})
+        models.append(MODELS.build(cfg.model).eval())
+    old, new = models
+    for parameter in old.parameters():
+        torch.nn.init.normal_(parameter, std=0.5 if parameter.ndim < 2 else 0.1)
+    meta = {"dataset_meta": {"classes": OLD}, "layout": describe_layout(old)}
+    checkpoint = {"state_dict": old.state_dict(), "meta": meta}
+    new.load_state_dict(fine_tuning_weights(checkpoint, new, cfg.model, OLD))
+    image = torch.randn(1, 3, 64, 64)
+    before, after = (dict(zip(m.layout.layers, m(image)[1], strict=True)) for m in models)
+    assert_close({layer: after[layer] for layer in layers}, before)

@@ -11,6 +11,7 @@ from support import ALIGNED, SMALL, edit, quick_settings
 from torch.testing import assert_close
 
 from mmdet_matrixnets import Detector, InputError, evaluate, train
+from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.engine import timed_loop
 from mmdet_matrixnets.engine.hooks import HistoryHook
 from mmdet_matrixnets.engine.muon import MuonAdamW
@@ -44,7 +45,7 @@ class TestChoices:
     def test_strips_keep_their_detail_and_get_wide_crops_and_layers(self, tmp_path):
         cfg = planned(tmp_path, [((512, 8192), [(10, 10), (6, 400), (8, 6000)])], light=True)
         *_, resize, view, _ = cfg.train_dataloader.dataset.pipeline
-        assert (resize.long_side, view.size[0]) == (8192, 256)
+        assert (resize.long_side, view.size[0]) == (8192, 96)
         assert view.size[1] >= 6000
         assert {(1, 1), (1, 5), (1, 8)} <= set(cfg.model.layout.layers)
         assert (4, 1) not in cfg.model.layout.layers
@@ -59,6 +60,25 @@ class TestChoices:
             small_box = (60, 60) if name == "photos" else (10, 60)
             images = [((600, 800), [small_box]), ((2400, 3200), [large_box])]
             assert planned(tmp_path / name, images).test_dataloader.dataset.pipeline[1] == expected
+
+    def test_a_crop_stays_small_and_epochs_follow_the_batch(self, tmp_path):
+        images = [((3000, 4000), [(2000, 2500), (14, 14), (14, 15)])]
+        cfg, halved = (
+            planned(tmp_path, images, epochs=10, cfg_options={"train_dataloader.batch_size": size})
+            for size in (2, 1)
+        )
+        assert np.prod(cfg.train_dataloader.dataset.pipeline[3].size) < 700_000
+        assert halved.train_cfg.max_iters == pytest.approx(2 * cfg.train_cfg.max_iters, abs=1)
+
+    def test_few_colour_photographs_get_the_frozen_transformer(self, tmp_path, scenes):
+        def backbone(**options):
+            return plan_training(
+                TrainingOptions(work_dir=tmp_path / "run", **options)
+            ).cfg.model.backbone.type
+
+        assert backbone(data=scenes) == "FrozenViTBackbone"
+        assert backbone(data=scenes, light=True) == "TimmBackbone"
+        assert planned(tmp_path, [((64, 64), [(20, 20)])]).model.backbone.type == "TimmBackbone"
 
     def test_the_clock_ends_a_run_unless_it_must_be_repeatable(self, tmp_path):
         def minutes(**options):
@@ -96,15 +116,19 @@ def test_a_timed_run_and_its_resume_share_the_minutes(scenes, tmp_path, monkeypa
     monkeypatch.setattr(HistoryHook, "after_train_iter", step)
     monkeypatch.setattr(HistoryHook, "before_val", validate)
     changes = QUICK | {"default_hooks.checkpoint.interval": 30}
-    shared = {"data": scenes, "work_dir": tmp_path, "scale": 1, "cfg_options": changes}
+    shared = {"data": scenes, "work_dir": tmp_path, "cfg_options": changes}
     with pytest.raises(KeyboardInterrupt):
-        train(ALIGNED, minutes=2.5, **shared)
+        train(ALIGNED, minutes=2.5, scale=1, flip=False, **shared)
     clock[0], lost = 1000, stop.clear() or 4
     train(ALIGNED, resume=True, **shared)
     assert 30 * 2 + clock[0] - 1000 == pytest.approx(150, rel=0.1)
     assert len(rates) - lost == int(
         re.search(r"(\d+)\.pth", (tmp_path / "last_checkpoint").read_text())[1]
     )
+    saved = load_config(tmp_path / f"{ALIGNED}.py").train_dataloader.dataset.pipeline
+    assert (saved[2].factor, saved[3].flip) == (1, 0)
+    with pytest.raises(InputError, match="this run has ended"):
+        train(ALIGNED, resume=True, minutes=9, **shared)
     assert max(rates) == 0.01
     assert rates[-1] < 0.0005
 
@@ -120,7 +144,9 @@ def test_it_learns_boxes_and_masks_and_exports_them(data, tmp_path):
     still = {f"train_dataloader.dataset.pipeline.3.{key}": 1 for key in ("zoom", "stretch")}
     changes = QUICK | mask_head | still | {"train_cfg.max_iters": 200, "train_cfg.val_at": []}
     changes["model.layout.layers"] = [(1, 1), (1, 2), (2, 1)]
-    run = train(data=data, work_dir=tmp_path / "run", scale=1, flip=False, cfg_options=changes)
+    run = train(
+        ALIGNED, data=data, work_dir=tmp_path / "run", scale=1, flip=False, cfg_options=changes
+    )
     assert run.metrics["coco/bbox_mAP_50"] > 0.8
     assert run.metrics["coco/segm_mAP_50"] > 0.5
     assert evaluate(run.best)["coco/segm_mAP_50"] == pytest.approx(
@@ -157,3 +183,12 @@ def test_muon_steps_as_pytorchs_does_and_adamw_likewise():
     assert_close(
         [each.flatten() for each in ours], [each.flatten() for each in theirs], atol=5e-4, rtol=0
     )
+
+
+def test_a_step_that_overflows_under_a_loss_scaler_is_skipped():
+    weights = [torch.nn.Parameter(torch.ones(shape)) for shape in [(2, 2, 1, 1), (2,)]]
+    groups = [{"params": weights[:1], "muon": True}, {"params": weights[1:]}]
+    optimizer, scaler = MuonAdamW(groups, fused=True), torch.amp.GradScaler("cpu")
+    scaler.scale(sum(each.sum() for each in weights) * 1e38).backward()
+    scaler.step(optimizer)
+    assert all(each.eq(1).all() for each in weights)

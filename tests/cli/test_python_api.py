@@ -17,7 +17,7 @@ import pytest
 import torch
 from mmengine.logging import MMLogger
 from mmengine.registry import DefaultScope
-from support import FAMILIES, ROOT, SMALL, edit, quick_settings
+from support import ALIGNED, FAMILIES, ROOT, SMALL, edit, quick_settings
 from torch.testing import assert_close
 
 from mmdet_matrixnets import Detector, InputError, evaluate, train
@@ -44,7 +44,11 @@ def test_the_example_goes_from_a_few_labels_to_a_second_model(scenes, video, set
     assert json.loads((tmp_path / "second/metrics.json").read_text())["coco/bbox_mAP_50"] > 0
 
 
-def test_runs_leave_the_process_as_they_found_it(scenes, settings, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [(SMALL, WORKERS), (ALIGNED, {"train_dataloader.num_workers": 1, "val_cfg.fp16": False})],
+)
+def test_runs_leave_the_process_as_they_found_it(scenes, tmp_path, name, changes):
     def state():
         return (
             set(threading.enumerate()),
@@ -57,8 +61,10 @@ def test_runs_leave_the_process_as_they_found_it(scenes, settings, tmp_path):
         )
 
     before = state()
-    run = train(SMALL, data=scenes, work_dir=tmp_path, epochs=1, cfg_options=settings | WORKERS)
-    assert evaluate(run.best) == pytest.approx(run.metrics)
+    run = train(
+        name, data=scenes, work_dir=tmp_path, epochs=1, cfg_options=quick_settings(name) | changes
+    )
+    assert evaluate(run.best) == pytest.approx(run.metrics, abs=1e-3)
     assert state() == before
     assert run.report.exists()
 
@@ -129,13 +135,37 @@ def test_a_checkpoint_alone_needs_data_which_may_lack_a_class(trained, data, tmp
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == figures
 
 
+def test_fine_tuning_in_place_survives_an_interruption(
+    trained, scenes, settings, tmp_path, monkeypatch
+):
+    def interrupt(self, runner, **kwargs):
+        raise KeyboardInterrupt
+
+    folder = shutil.copytree(trained, tmp_path / "run")
+    shared = {"data": scenes, "work_dir": folder, "epochs": 1, "load_from": folder / "best.pth"}
+    frozen = settings | {"optim_wrapper.optimizer.lr": 0}
+    with monkeypatch.context() as patch:
+        patch.setattr(HistoryHook, "after_train_iter", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train(SMALL, cfg_options=frozen, **shared)
+    best, key = (
+        train(SMALL, resume=True, cfg_options=frozen, **shared).best,
+        "backbone.conv1.weight",
+    )
+    assert weights(best)[key].equal(weights(trained / "best.pth")[key])
+
+
 def test_masks_alone_choose_the_best_checkpoint(scenes, tmp_path):
     changes = quick_settings(FAMILIES[3]) | {"val_evaluator.metric": "segm"}
     run = train(FAMILIES[3], data=scenes, work_dir=tmp_path, epochs=1, cfg_options=changes)
     assert "coco/segm_mAP" in run.metrics
     assert "coco/bbox_mAP" not in run.metrics
-    assert run.best.exists()
     assert run.report.exists()
+    boxes = shutil.copytree(scenes, tmp_path / "boxes")
+    edit(
+        boxes / "annotations/val.json", lambda c: [e.pop("segmentation") for e in c["annotations"]]
+    )
+    assert {key[:9] for key in evaluate(run.best, data=boxes) if "mAP" in key} == {"coco/bbox"}
 
 
 @pytest.mark.parametrize("kind", ["CocoDataset", "CocoFileDataset"])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.structures.bbox import HorizontalBoxes
 
-from mmdet_matrixnets.datasets import (
+from mmdet_matrixnets.datasets.transforms import (
     BoxCutout,
     CenterOnCanvas,
     ColorJitterLighting,

@@ -121,14 +121,16 @@ def test_a_timm_network_loads_its_weights_and_gives_the_strides_asked_for(tmp_pa
         MODELS.build(cfg | {"name": "hf-hub:owner/resnet18"})
 
 
-def test_a_transformer_sees_each_window_as_an_image_of_its_own():
+def test_a_transformer_sees_each_window_alone_and_no_padding():
     detail = {"type": "TimmBackbone", "name": "test_resnet", "strides": [8]}
     cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": [1, 3], "window": 64}
     backbone, images = MODELS.build(cfg | {"detail": detail}).eval(), torch.randn(2, 3, 96, 192)
     fine, tokens, coarse = backbone(images)
     assert [x.shape[2:] for x in (fine, tokens, coarse)] == [(12, 24), (6, 12), (3, 6)]
-    window = torch.nn.functional.pad(images[:, :, 64:, 128:], (0, 0, 0, 32))
+    window = images[:, :, :64, 128:]
     expected = backbone.vit.body.forward_intermediates(
         window, [1, 3], norm=True, intermediates_only=True
     )
-    assert_close(tokens[:, :, 4:, 8:], torch.cat(expected, 1)[:, :, :2], atol=1e-4, rtol=1e-4)
+    assert_close(tokens[:, :, :4, 8:], torch.cat(expected, 1), atol=1e-4, rtol=1e-4)
+    padded = backbone(torch.nn.functional.pad(images, (0, 64, 0, 32)))[1]
+    assert_close(padded[:, :, :6, :12], tokens, atol=1e-4, rtol=1e-4)

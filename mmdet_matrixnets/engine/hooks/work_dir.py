@@ -1,5 +1,6 @@
 """Make a work directory ready for a run."""
 
+from pathlib import Path
 from typing import Any
 
 from mmdet.registry import HOOKS
@@ -31,6 +32,9 @@ class WorkDirHook(Hook):
         config = filter(out.owns, [saved_config_name(runner)])
         aside = out.move_aside([*earlier, *config], runner.timestamp)
         runner.logger.info(f"Moved the results of an earlier run to {aside}")
+        start = Path(runner.cfg.get("load_from") or "").resolve()
+        if not source and start.parent == out.root.resolve() and start.name in earlier:
+            runner.cfg.load_from = str(aside / start.name)
         if source and source.parent == out.root.resolve() and source.name in earlier:
             runner.resumed_from = aside / source.name
             out.copy_in(runner.resumed_from)

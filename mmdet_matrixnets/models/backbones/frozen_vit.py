@@ -1,6 +1,7 @@
 """A frozen vision transformer, such as DINOv2, as a backbone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,20 +10,24 @@ from mmdet.utils import ConfigType, OptConfigType
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from ...errors import InputError
 from .timm_backbone import TimmNetwork
 
 _PATCH = 16
+_UNSEEN = -1e4
 
 
 @MODELS.register_module()
 class FrozenViTBackbone(BaseModule):
     """Maps of strides 8, 16 and 32 from a transformer's tokens, and a small CNN for the detail.
 
-    The transformer sees the image in square windows. It therefore behaves on an image of any size
-    as it did on the training crops, and its time grows with the pixels and not with their square.
+    The transformer sees a large image in square windows, so that its time grows with the pixels and
+    not with their square. It does not attend to padding. A training crop lies at a random place
+    in its window, so that the head cannot come to rely on the tokens' positions.
 
     Args:
-        name: One of timm's plain transformers. Its patches are resampled to 16 pixels.
+        name: One of timm's transformers with one class token and no registers. Its patches are
+            resampled to 16 pixels.
         detail: A backbone whose only map has stride 8. It is trained.
         blocks: Those whose outputs are joined, counted from 0.
         window: The side of a window, in pixels.
@@ -35,7 +40,7 @@ class FrozenViTBackbone(BaseModule):
         name: str,
         detail: ConfigType,
         blocks: Sequence[int] = (2, 5, 8, 11),
-        window: int = 256,
+        window: int = 640,
         spread_channels: int = 64,
         init_cfg: OptConfigType = None,
     ) -> None:
@@ -44,6 +49,8 @@ class FrozenViTBackbone(BaseModule):
         self.window = window
         sizes = {"img_size": window, "patch_size": _PATCH, "dynamic_img_size": False}
         self.vit = TimmNetwork(name, init_cfg, num_classes=0, **sizes)
+        if getattr(self.vit.body, "num_prefix_tokens", 0) != 1 or self.vit.body.no_embed_class:
+            raise InputError(f"{name} is not a plain transformer, as vit_small_patch14_dinov2 is")
         self.vit.requires_grad_(False)
         self.detail = MODELS.build(detail)
         self.spread = nn.Conv2d(len(blocks) * self.vit.body.embed_dim, 4 * spread_channels, 1)
@@ -57,20 +64,39 @@ class FrozenViTBackbone(BaseModule):
 
     def _tokens(self, x: Tensor) -> Tensor:
         """Return the (B, C, H / 16, W / 16) normed outputs of the chosen blocks."""
-        (height, width), side, vit = x.shape[2:], self.window, self.vit.body
-        x = F.pad(x, (0, -width % side, 0, -height % side))
-        rows, columns, cells = x.shape[2] // side, x.shape[3] // side, side // _PATCH
+        strips = x.split(self.window, 2)
+        rows = ([self._window(part) for part in strip.split(self.window, 3)] for strip in strips)
+        return torch.cat([torch.cat(row, 2) for row in rows], 1).permute(0, 3, 1, 2)
+
+    def _window(self, pixels: Tensor) -> Tensor:
+        vit, side = self.vit.body, self.window // _PATCH
         projection = vit.patch_embed.proj
-        x = F.conv2d(x, projection.weight, projection.bias, _PATCH).permute(0, 2, 3, 1)
-        x = x.reshape(-1, cells, columns, cells, vit.embed_dim).transpose(1, 2)
-        x = vit.norm_pre(vit._pos_embed(x.reshape(-1, cells * cells, vit.embed_dim)))
+        x = F.conv2d(pixels, projection.weight, projection.bias, _PATCH).permute(0, 2, 3, 1)
+        batch, height, width, _ = x.shape
+        top, left = (
+            int(torch.randint(side - n + 1, ())) if self.training else 0 for n in x.shape[1:3]
+        )
+        own, places = vit.pos_embed[0, :1], vit.pos_embed[0, 1:].unflatten(0, (side, side))
+        x = (x + places[top : top + height, left : left + width]).flatten(1, 2)
+        x = torch.cat([(vit.cls_token + own).expand(batch, -1, -1), x], 1)
+        # Once it is normalised, no patch of an image is exactly 0, and all padding is.
+        is_padding = F.avg_pool2d(pixels.abs(), _PATCH).sum(1).flatten(1) == 0
+        hidden = F.pad(is_padding * _UNSEEN, (1, 0))[:, None, None]
         outputs = []
         for index, block in enumerate(vit.blocks[: max(self.blocks) + 1]):
-            block.attn.fused_attn = not x.is_cpu  # PyTorch's fused kernel is the slower one there.
-            x = block(x)
+            x = x + block.ls1(_attend(block.attn, block.norm1(x), hidden))
+            x = x + block.ls2(block.mlp(block.norm2(x)))
             if index in self.blocks:
-                outputs.append(vit.norm(x[:, vit.num_prefix_tokens :]))
-        x = torch.cat(outputs, -1)
-        x = x.reshape(-1, columns, cells, cells, x.shape[-1]).transpose(1, 2)
-        x = x.reshape(-1, rows * cells, columns * cells, x.shape[-1])
-        return x[:, : height // _PATCH, : width // _PATCH].permute(0, 3, 1, 2)
+                outputs.append(vit.norm(x[:, 1:]))
+        return torch.cat(outputs, -1).unflatten(1, (height, width))
+
+
+def _attend(attention: Any, x: Tensor, hidden: Tensor) -> Tensor:
+    parts = attention.qkv(x).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    query, key, value = parts.unbind(0)
+    hidden = hidden.to(query.dtype)
+    if x.is_cpu:  # PyTorch's fused kernel takes more than twice as long there.
+        mixed = ((query * attention.scale) @ key.mT).add_(hidden).softmax(-1) @ value
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value, hidden)
+    return attention.proj(mixed.transpose(1, 2).flatten(2))

@@ -16,6 +16,8 @@ from ...errors import InputError
 class TimmNetwork(BaseModule):
     """Holds one of timm's networks as ``body``, and loads its weights through ``init_cfg``."""
 
+    _is_init: bool
+
     def __init__(self, name: str, init_cfg: OptConfigType, **options: Any) -> None:
         super().__init__(init_cfg)
         self._name, self._options = name, options

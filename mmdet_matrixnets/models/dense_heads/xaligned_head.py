@@ -129,8 +129,12 @@ class XAlignedHead(CandidateHead, BaseModule):
         for depth, block in enumerate(self.tower):
             packed = block(packed * ~packing.gaps if depth else packed)
         features = packing.unpack(packed)
-        logits = F.linear(features, self.classifier.weight.flatten(1), self.classifier.bias)
-        return logits.float(), features
+        weight, bias = self.classifier.weight.flatten(1), self.classifier.bias
+        if self.training:
+            return F.linear(features, weight, bias).float(), features
+        with torch.autocast(features.device.type, enabled=False):  # Rounded scores would tie.
+            logits = F.linear(features.float(), weight, bias)
+        return logits, features
 
     def _decode(self, logits: Tensor, features: Tensor, grid: CellGrid) -> Candidates:
         cfg, one_map = self.decoding, logits.unflatten(0, (-1, grid.size, 1)).movedim(-1, 1)

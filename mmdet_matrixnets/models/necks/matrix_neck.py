@@ -40,9 +40,7 @@ class MatrixNeck(BaseModule):
         self.layout = MatrixLayout.build(layout)
         self.pyramid = MODELS.build(pyramid) if pyramid else None
         layers = self.layout.layers
-        # A listed layer needs those between it and the diagonal, whether or not they are listed.
-        self._wide = sorted({(r, c) for r, end in layers for c in range(r + 1, end + 1)})
-        self._tall = sorted({(r, c) for end, c in layers for r in range(c + 1, end + 1)})
+        self._wide, self._tall = self.layout.wide_chain, self.layout.tall_chain
         self._levels = {min(layer) for layer in layers}
 
         def conv(stride: tuple[int, int], count: int) -> SharedConv | None:
