@@ -91,7 +91,7 @@ def test_names_stay_text_and_nothing_is_fetched(evaluated):
     for tag, attributes in page.tags:
         assert tag not in ("script", "link")
         assert not {"onload", "src"} & attributes.keys()
-        assert attributes.get("href", "#").startswith(("#", "data:image/jpeg;"))
+        assert "href" not in attributes
     row = rows_of(result)[0]
     assert (row["file_name"], row["detected_as"]) == ("'@<b x>.png", f"'{classes[1]}")
 
@@ -113,7 +113,7 @@ def test_a_close_up_shows_the_whole_object_legibly(evaluated, box):
     white = cv2.boundingRect((cv2.resize(crop, picture["size"]) > 127).astype(np.uint8))
     assert white == pytest.approx((left, top, across, down), abs=1.5)
     assert across / down == pytest.approx(width / height, rel=0.05)
-    assert sum(tag == "use" for tag, _ in Page(result).tags) == picture["strips"] - 1
+    assert sum(tag == "foreignobject" for tag, _ in Page(result).tags) == picture["strips"]
 
 
 def test_the_worst_image_is_cropped_to_its_errors(evaluated):
