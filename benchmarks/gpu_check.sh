@@ -15,7 +15,7 @@ sys.exit(None if torch.cuda.is_available() else "gpu-check needs a GPU, and PyTo
 PY
 # The CUDA cases of the ops and the models, then each family through train and test --tta.
 "$python" -m pytest -k "cuda and not sanitizers" tests/ops tests/models
-"$python" -m pytest tests/cli/test_families.py
+"$python" -m pytest tests/cli/test_families.py tests/cli/test_automatic.py
 for name in soft_nms roi_align models; do
     "$python" -m "benchmarks.$name" --device cuda
 done | tee "$out/results.md"

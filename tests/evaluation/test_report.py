@@ -113,7 +113,8 @@ def test_a_close_up_shows_the_whole_object_legibly(evaluated, box):
     white = cv2.boundingRect((cv2.resize(crop, picture["size"]) > 127).astype(np.uint8))
     assert white == pytest.approx((left, top, across, down), abs=1.5)
     assert across / down == pytest.approx(width / height, rel=0.05)
-    assert sum(tag == "foreignobject" for tag, _ in Page(result).tags) == picture["strips"]
+    drawn = sum(tag == "foreignobject" for tag, _ in Page(result).tags)
+    assert drawn == picture["strips"] + 1  # The whole image is shown too.
 
 
 def test_the_worst_image_is_cropped_to_its_errors(evaluated):
