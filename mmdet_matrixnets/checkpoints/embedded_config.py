@@ -7,6 +7,7 @@ from typing import Any
 from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS
 from mmengine.config import ConfigDict
 
+from ..compat.imports import importing_the_stack
 from ..config import innermost
 from ..errors import InputError
 
@@ -105,7 +106,8 @@ def _is_registered(kind: Any) -> bool:
     if name in _USUAL_STEPS:
         return True
     for registry in (MODELS, TASK_UTILS, TRANSFORMS):
-        registry.import_from_location()
+        with importing_the_stack():
+            registry.import_from_location()
         if name in registry.module_dict or name in registry.parent.module_dict:
             return name not in _REFUSED
     return False

@@ -15,7 +15,7 @@ from mmengine import fileio
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from ..compat.registries import STACK_LOCK
+from ..compat.lock import STACK_LOCK
 from ..errors import InputError
 from .sources import local_file
 

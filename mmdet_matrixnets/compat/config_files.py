@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from .registries import STACK_LOCK
+from .lock import STACK_LOCK
 
 
 def read_config_file(path: Path, prefix: str, locate: Callable[[str], Path]) -> Config:

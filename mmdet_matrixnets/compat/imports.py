@@ -6,16 +6,14 @@ million objects, which Python's collector would search again and again for cycle
 
 import contextlib
 import io
-import threading
 from collections.abc import Iterator
 
 from .collector import without_collection
-
-_lock = threading.RLock()
+from .lock import STACK_LOCK
 
 
 @contextlib.contextmanager
 def importing_the_stack() -> Iterator[None]:
     """Hide what the block prints and pause the collector, in one thread at a time."""
-    with _lock, contextlib.redirect_stdout(io.StringIO()), without_collection():
+    with STACK_LOCK, contextlib.redirect_stdout(io.StringIO()), without_collection():
         yield

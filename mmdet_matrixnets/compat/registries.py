@@ -1,16 +1,11 @@
-"""Use MMEngine from several threads.
+"""In every release of MMEngine, the registries' default scope is one value for the process."""
 
-In every release, reading a config edits ``sys.modules``, and the registries' default scope is one
-value for the whole process.
-"""
-
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mmengine.registry import DefaultScope
 
-STACK_LOCK = threading.RLock()
+from .lock import STACK_LOCK
 
 
 @contextmanager

@@ -1,5 +1,8 @@
 """Writing a trained model as ONNX."""
 
-from .exporter import Report, export_onnx
+from ..compat.imports import importing_the_stack
+
+with importing_the_stack():
+    from .exporter import Report, export_onnx
 
 __all__ = ["Report", "export_onnx"]

@@ -18,6 +18,7 @@ from ..checkpoints.fit_check import check_fits
 from ..checkpoints.reading import read_checkpoint, trained_classes, trained_pixel_range
 from ..checkpoints.schemes import with_plain_loading
 from ..compat.allocator import reuse_freed_memory
+from ..compat.imports import importing_the_stack
 from ..compat.precision import has_fast_amp
 from ..compat.registries import mmdet_scope
 from ..config import innermost, load_config, set_num_classes
@@ -121,7 +122,8 @@ def _arrays(found: Any) -> tuple:
 
 
 def _usual_ids(classes: tuple[str, ...]) -> Sequence[int]:
-    from mmdet.datasets import CocoDataset  # Slow to import, and our checkpoints state their ids.
+    with importing_the_stack():  # It is slow to import, and our checkpoints state their ids.
+        from mmdet.datasets import CocoDataset
 
     return _COCO_IDS if classes == CocoDataset.METAINFO["classes"] else range(1, len(classes) + 1)
 

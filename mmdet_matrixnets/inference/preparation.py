@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from mmdet.structures import DetDataSample
 
+from ..compat.imports import importing_the_stack
 from ..datasets.scaling import Scaling, step_type
 
 
@@ -25,9 +26,10 @@ class Preparation:
         self._transforms: Any = None
         if self.scaling is None or self.scaling.canvas:
             # MMDetection's transforms take half a second to import, and a plain resize needs none.
-            from mmcv.transforms import Compose
+            with importing_the_stack():
+                from mmcv.transforms import Compose
 
-            from ..datasets import transforms  # noqa: F401
+                from ..datasets import transforms  # noqa: F401
 
             self._transforms = Compose([s for s in steps if not step_type(s).startswith("Load")])
 
