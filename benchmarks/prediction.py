@@ -15,7 +15,7 @@ from statistics import median
 from mmdet_matrixnets import Detector
 from mmdet_matrixnets.inference.video import read_frames
 
-_ROUNDS = 2
+_ROUNDS = 3
 
 
 def seconds(work: Callable[[], object]) -> float:

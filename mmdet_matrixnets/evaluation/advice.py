@@ -32,7 +32,7 @@ def on_progress(aps: Sequence[float]) -> list[str]:
         return [
             f"The model was still improving: AP rose from {100 * aps[-2]:.1f} to "
             f"{100 * aps[-1]:.1f} at the last validation. A longer run will probably do better; "
-            "set its length with --epochs."
+            "set its length with --minutes or --epochs."
         ]
     if aps[-1] <= max(aps) - 2 * _NOTABLE_AP:
         return [
