@@ -8,6 +8,7 @@ from typing import Any
 from mmdet.registry import LOOPS
 from mmengine.dist import broadcast_object_list
 from mmengine.runner import IterBasedTrainLoop
+from torch.nn.modules.batchnorm import _BatchNorm
 
 _STEPS_PER_ESTIMATE = 10
 # For starting Python, and for the last checkpoint and report.
@@ -31,6 +32,8 @@ class TimedTrainLoop(IterBasedTrainLoop):
         val_steps: About how many training steps one validation lasts, until one has been timed.
         warm_up: The steps in which the learning rate rises, if the run has ten times as many.
         decay_from: The share of the run after which it falls.
+        freeze_norms: From then on, let BatchNorm use its running statistics. Those of a tiny batch
+            tell the model how long an object is, and it would miss that hint in testing.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class TimedTrainLoop(IterBasedTrainLoop):
         val_steps: float = 0,
         warm_up: int = 100,
         decay_from: float = 0.4,
+        freeze_norms: bool = False,
         val_interval: int | None = None,
     ) -> None:
         super().__init__(runner, dataloader, max_iters, val_interval=val_interval or 10**9)
@@ -51,6 +55,7 @@ class TimedTrainLoop(IterBasedTrainLoop):
         self.val_steps = val_steps
         self.warm_up = warm_up
         self.decay_from = decay_from
+        self.freeze_norms = freeze_norms
         self._limit = max_iters
         self._state: dict[str, Any] = {"spent": 0.0, "step": None, "validation": None}
         self._began = 0.0
@@ -78,6 +83,10 @@ class TimedTrainLoop(IterBasedTrainLoop):
             spent=time.monotonic() - self._began, length=length, minutes=self.minutes
         )
         self.runner.message_hub.update_info(TIMED_STATE, self._state)
+        if self.freeze_norms and falling < 1:
+            for module in self.runner.model.modules():
+                if isinstance(module, _BatchNorm):
+                    module.eval()
         super().run_iter(data_batch)
         if self.runner.val_loop is not None and self._validation_is_due():
             began = time.monotonic()

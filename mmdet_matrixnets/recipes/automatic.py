@@ -198,6 +198,7 @@ def _fit_machine(cfg: Config, batch: int) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     sharers = max(workers, 1) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     cfg.train_dataloader.batch_size = batch
+    cfg.train_cfg.freeze_norms = batch <= 2
     cfg.train_dataloader.dataset.cache_mb = min(int(_CACHE_SHARE * memory) >> 20, 4096) // sharers
     for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
         loader.update(num_workers=workers, persistent_workers=workers > 0)

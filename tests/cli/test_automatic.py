@@ -192,3 +192,13 @@ def test_a_step_that_overflows_under_a_loss_scaler_is_skipped():
     scaler.scale(sum(each.sum() for each in weights) * 1e38).backward()
     scaler.step(optimizer)
     assert all(each.eq(1).all() for each in weights)
+
+
+@pytest.mark.parametrize(("batch", "updates"), [(2, 5), (4, 10)])
+def test_a_tiny_batch_stops_updating_the_norms_once_the_rate_falls(
+    scenes, tmp_path, batch, updates
+):
+    changes = QUICK | {"train_dataloader.batch_size": batch, "train_cfg.max_iters": 10}
+    run = train(ALIGNED, data=scenes, work_dir=tmp_path, scale=1, cfg_options=changes)
+    weights = torch.load(run.work_dir / "iter_10.pth")["state_dict"]
+    assert weights["bbox_head.tower.0.bn.num_batches_tracked"] == updates
