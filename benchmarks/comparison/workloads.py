@@ -32,7 +32,9 @@ def build(cfg: Config, device: torch.device) -> nn.Module:
     init_default_scope("mmdet")
     MMLogger.get_current_instance().setLevel("ERROR")
     model_cfg = copy.deepcopy(cfg.model)
-    model_cfg.backbone.init_cfg = None
+    for part in list(nested_dicts(model_cfg.backbone)):
+        if part.get("init_cfg"):
+            part["init_cfg"] = None
     torch.manual_seed(0)
     model = MODELS.build(model_cfg)
     model.init_weights()
