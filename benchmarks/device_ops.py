@@ -3,8 +3,9 @@
 An operation is a call that reaches PyTorch's dispatcher and computes something, so views and
 allocations are left out. A synchronisation reads a result on the host, has an output whose shape
 depends on the data, or uploads a list; each waits for all earlier work. The batch is already on
-the device, and an earlier step has filled the caches. Tensors that would stay on the host cannot
-be told from the others here, and count too.
+the device, and an earlier step has filled the caches. NMS and RoIAlign count as one operation
+each, whatever serves them. Tensors that would stay on the host cannot be told from the others
+here, and count too.
 """
 
 import argparse

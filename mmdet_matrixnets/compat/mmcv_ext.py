@@ -18,13 +18,6 @@ from ..ops.roi_align import check_indices, fill_gradients, gradient_dtype
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     """Returns the indices of the boxes that ordinary NMS keeps, best first."""
-    if boxes.is_cuda and offset == 0:
-        # mmcv does not say how many it wants, and the CUDA kernel takes a round for each of
-        # what may be thousands. torchvision's compares all pairs at once, as mmcv's own does.
-        from torchvision.ops import nms as pairwise_nms
-
-        dtype = exact_dtype(boxes.dtype, scores.dtype)
-        return pairwise_nms(boxes.to(dtype), scores.to(dtype), iou_threshold)
     return soft_nms(
         boxes,
         scores,

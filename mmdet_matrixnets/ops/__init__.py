@@ -1,4 +1,4 @@
-"""Compiled ops for the CPU and CUDA. They depend on PyTorch alone."""
+"""Compiled ops for the CPU and CUDA. They depend on PyTorch and torchvision alone."""
 
 from .nms import batched_soft_nms, soft_nms
 from .roi_align import matrix_roi_align

@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .nms_loop import Rule, soft_nms_loop
+from . import _torchvision
+from ._transfer import through_cpu
 
 FOLDER = Path(__file__).parent
-# Each round of the loop is dozens of launches, and a proposal network asks for thousands.
-_MAX_ROUNDS = 100
 
 
 def _built(name: str) -> Path | None:
@@ -64,41 +63,18 @@ def _warn_once(device_type: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-def _move(value: Any, device: torch.device) -> Any:
-    if isinstance(value, (list, tuple)):
-        return type(value)(_move(item, device) for item in value)
-    return value.to(device, copy=True) if isinstance(value, Tensor) else value
-
-
-def through_cpu(name: str, *args: Any) -> Any:
-    """Runs a compiled op on CPU copies of its arguments.
-
-    An op that returns nothing fills its last argument, a tensor or a list of them.
-    """
+def without_kernel(name: str, *args: Any) -> Any:
+    """Serves an op on a device for which it was not compiled."""
     device = next(arg.device for arg in args if isinstance(arg, Tensor))
     _warn_once(device.type)
-    copies = _move(args, torch.device("cpu"))
-    result = getattr(torch.ops.matrixnets, name)(*copies)
-    if result is None:
-        filled = (args[-1], copies[-1]) if isinstance(args[-1], list) else (args[-1:], copies[-1:])
-        for target, source in zip(*filled, strict=True):
-            target.copy_(source)
-    return _move(result, device)
-
-
-def soft_nms_without_kernel(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, weights: Tensor | None, *options: Any
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Loops on the device for a detector's few winners, and goes through the CPU for many."""
-    rule = Rule(*options)
-    if rule.rounds(scores.shape[-1]) > _MAX_ROUNDS:
-        return through_cpu("soft_nms", boxes, scores, labels, weights, *rule)
-    _warn_once(boxes.device.type)
-    return soft_nms_loop(boxes, scores, labels, weights, rule)
+    if device.type == "cuda" and name != "soft_nms":
+        return getattr(_torchvision, name)(*args)
+    return through_cpu(name, *args)
 
 
 # The dispatcher turns to this key for any device that has no kernel of its own.
 _ANY_DEVICE = "CompositeExplicitAutograd"
-torch.library.impl("matrixnets::soft_nms", _ANY_DEVICE, soft_nms_without_kernel)
-for _name in ("roi_align_forward_into", "roi_align_backward_into"):
-    torch.library.impl(f"matrixnets::{_name}", _ANY_DEVICE, functools.partial(through_cpu, _name))
+for _name in ("soft_nms", "roi_align_forward_into", "roi_align_backward_into"):
+    torch.library.impl(
+        f"matrixnets::{_name}", _ANY_DEVICE, functools.partial(without_kernel, _name)
+    )

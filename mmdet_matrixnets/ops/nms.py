@@ -7,7 +7,11 @@ from torch import Tensor
 
 from . import _library  # noqa: F401  (defines the op)
 from ._checks import FLOATS, INTEGERS, as_constant, check_tensor, exact_dtype
+from ._torchvision import hard_nms
 from .nms_loop import METHODS, Rule
+
+# The CUDA kernel takes a round for each winner, and a proposal network asks for thousands.
+_MAX_ROUNDS = 300
 
 
 def soft_nms(
@@ -75,7 +79,7 @@ def batched_soft_nms(
     merge_weights: Tensor | None = None,
     merge_exponent: float = 6.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """:func:`soft_nms` for B images at once. Its shapes are fixed, so it never waits for a GPU.
+    """:func:`soft_nms` for B images at once, with shapes that do not depend on the boxes.
 
     ``boxes`` is (B, N, 4), ``scores`` and ``labels`` (B, N), and ``merge_weights`` (B, N, 2).
     Pad an image that has fewer than N boxes with rows whose label is negative.
@@ -136,12 +140,35 @@ def _suppress(
     if merge_weights is not None:
         check_tensor("merge_weights", merge_weights, (*rows, 2), FLOATS, device)
         merge_weights = as_constant(merge_weights, dtype)
-    return torch.ops.matrixnets.soft_nms.default(
-        as_constant(boxes, dtype), as_constant(scores, dtype), labels, merge_weights, *rule
-    )
+    inputs = as_constant(boxes, dtype), as_constant(scores, dtype), labels
+    is_plain = rule.is_hard and merge_weights is None and not rule.offset
+    if boxes.is_cuda and is_plain and not 0 <= rule.max_num <= _MAX_ROUNDS:
+        return _pairwise_nms(*inputs, *rule)
+    return torch.ops.matrixnets.soft_nms.default(*inputs, merge_weights, *rule)
 
 
-@torch.library.register_fake("matrixnets::soft_nms")
+# As an op, this is opaque to torch.compile, which could not follow its shapes.
+@torch.library.custom_op("matrixnets::pairwise_nms", mutates_args=())
+def _pairwise_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    method: int,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    max_num: int,
+    offset: int,
+    merge_exponent: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    rule = Rule(method, iou_threshold, sigma, min_score, max_num, offset, merge_exponent)
+    if scores.ndim == 2:
+        return hard_nms(boxes, scores, labels, rule)
+    labels = None if labels is None else labels[None]
+    dets, keep, counts = hard_nms(boxes[None], scores[None], labels, rule)
+    return dets[0], keep[0], counts[0]
+
+
 def _soft_nms_shapes(boxes: Tensor, *args: Any) -> tuple[Tensor, Tensor, Tensor]:
     *batch, rows, _ = boxes.shape
     max_num = args[-3]
@@ -151,3 +178,7 @@ def _soft_nms_shapes(boxes: Tensor, *args: Any) -> tuple[Tensor, Tensor, Tensor]
         boxes.new_empty((*batch, kept), dtype=torch.int64),
         boxes.new_empty(batch, dtype=torch.int64),
     )
+
+
+for _name in ("soft_nms", "pairwise_nms"):
+    torch.library.register_fake(f"matrixnets::{_name}", _soft_nms_shapes)

@@ -1,4 +1,4 @@
-"""Soft-NMS as a fixed number of rounds of tensor operations, where no compiled kernel can run.
+"""The options of Soft-NMS, and one of its rounds in tensor operations.
 
 It follows ``csrc/nms_geometry.h``. ONNX export makes :func:`play_round` the body of a loop.
 """
@@ -29,24 +29,6 @@ class Rule(NamedTuple):
 
     def rounds(self, candidates: int) -> int:
         return candidates if self.max_num < 0 else min(candidates, self.max_num)
-
-
-def soft_nms_loop(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, weights: Tensor | None, rule: Rule
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return what the compiled op does, on any device, without ever waiting for it."""
-    labels = torch.zeros_like(scores, dtype=torch.int64) if labels is None else labels
-    takes_part = boxes.isfinite().all(-1) & scores.isfinite() & (labels >= 0)
-    scores = scores.where(takes_part, -torch.inf)
-    boxes = boxes.where(takes_part[..., None], 0).mT.contiguous()
-    weights = None if weights is None else weights.mT
-    keep = labels.new_empty(*scores.shape[:-1], rule.rounds(scores.shape[-1]))
-    dets = scores.new_empty(*keep.shape, 5)
-    for row in range(keep.shape[-1]):
-        scores, dets[..., row, :], keep[..., row : row + 1] = play_round(
-            boxes, scores, labels, weights, rule
-        )
-    return dets, keep, (keep >= 0).sum(-1)
 
 
 def play_round(

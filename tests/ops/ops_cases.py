@@ -68,6 +68,15 @@ def assert_near(actual, expected, dtype=None):
         )
 
 
+def assert_padded(actual, expected):
+    """Compares one image's result of `batched_soft_nms` with that of `soft_nms`."""
+    (dets, keep, count), size = actual, len(expected[1])
+    assert count == size
+    assert_near([dets[:size], keep[:size]], expected)
+    assert not dets[size:].any()
+    assert (keep[size:] == -1).all()
+
+
 def upstream(output):
     """A fixed, irregular gradient for `output`, exact in every dtype."""
     generator = torch.Generator().manual_seed(1)

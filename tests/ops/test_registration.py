@@ -22,6 +22,9 @@ from mmdet_matrixnets.ops import _library, batched_soft_nms, matrix_roi_align, s
 ops = torch.ops.matrixnets
 FLAT_STRIDES = [float(stride) for pair in STRIDES for stride in pair]
 RULE = (2, 0.3, 0.5, 1e-3, 20, 0, 6.0)
+needs_cuda_library = pytest.mark.skipif(
+    not any(_library.FOLDER.glob("_cuda*.so")), reason="installed without nvcc"
+)
 
 
 def opcheck(op, *args):
@@ -33,6 +36,8 @@ def opcheck(op, *args):
 def test_opcheck_soft_nms(device, batched):
     inputs = move(detections(50), device)
     opcheck(ops.soft_nms, *(torch.stack([t, t]) if batched else t for t in inputs), *RULE)
+    inputs = (torch.stack([t, t]) if batched else t for t in inputs[:3])
+    opcheck(ops.pairwise_nms, *inputs, 3, *RULE[1:])
 
 
 @each_device
@@ -86,7 +91,7 @@ def test_the_raw_ops_refuse_what_would_read_out_of_bounds():
 
 
 @each_device
-def test_the_route_through_the_cpu_agrees_and_warns_once(device):
+def test_the_routes_without_kernels_agree_and_warn_once(device):
     _library._warn_once.cache_clear()
     nms_inputs = move(detections(50), device)
     features, rois, layers = move(regions(6), device)
@@ -95,21 +100,24 @@ def test_the_route_through_the_cpu_agrees_and_warns_once(device):
     options = (rois, layers, FLAT_STRIDES, 0, True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        kept = _library.through_cpu("soft_nms", *nms_inputs, *RULE)
-        _library.through_cpu("roi_align_forward_into", features, *options, output)
-        _library.through_cpu("roi_align_backward_into", upstream(output), *options, False, grads)
+        kept = _library.without_kernel("soft_nms", *nms_inputs, *RULE)
+        _library.without_kernel("roi_align_forward_into", features, *options, output)
+        grad = upstream(output)
+        _library.without_kernel("roi_align_backward_into", grad, *options, False, grads)
     assert ["slower" in str(warning.message) for warning in caught] == [True]
     assert_near(kept, ops.soft_nms(*nms_inputs, *RULE))
     assert_near([output, *grads], expected)
 
 
 @needs_gpu
+@needs_cuda_library
 def test_the_cuda_library_is_in_use():
-    """Otherwise every other CUDA test would pass through the CPU."""
+    """Otherwise every other CUDA test would take the routes without kernels."""
     assert _library.CUDA_LIBRARY is not None
 
 
 @needs_gpu
+@needs_cuda_library
 @pytest.mark.parametrize("index", sorted({0, max(torch.cuda.device_count() - 1, 0)}))
 def test_cuda_kernels_use_the_current_stream_and_never_wait(index):
     """Capturing a graph fails if work goes to another stream or the host synchronises."""
