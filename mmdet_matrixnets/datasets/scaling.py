@@ -9,8 +9,7 @@ import numpy as np
 
 from ..errors import InputError
 
-# A network needs about 250 bytes for each pixel of its input.
-MAX_INPUT_PIXELS = 40_000_000
+MAX_INPUT_PIXELS = 400_000_000
 _UNLIMITED = (10**9, 10**9)
 _RESIZES = ("ShrinkToFit", "ScaleImage", "Resize", "RandomResize", "RandomChoiceResize")
 _METHODS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR}

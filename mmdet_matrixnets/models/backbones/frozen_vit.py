@@ -45,31 +45,37 @@ class FrozenViTBackbone(BaseModule):
         init_cfg: OptConfigType = None,
     ) -> None:
         super().__init__()
-        self.blocks = tuple(blocks)
-        self.window = window
-        sizes = {"img_size": window, "patch_size": _PATCH, "dynamic_img_size": False}
-        self.vit = TimmNetwork(name, init_cfg, num_classes=0, **sizes)
-        if getattr(self.vit.body, "num_prefix_tokens", 0) != 1 or self.vit.body.no_embed_class:
-            raise InputError(f"{name} is not a plain transformer, as vit_small_patch14_dinov2 is")
-        self.vit.requires_grad_(False)
+        self.vit = _WindowedViT(name, blocks, window, init_cfg).requires_grad_(False)
         self.detail = MODELS.build(detail)
         self.spread = nn.Conv2d(len(blocks) * self.vit.body.embed_dim, 4 * spread_channels, 1)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         with torch.no_grad():
-            tokens = self._tokens(x)
+            tokens = self.vit(x)
         (detail,) = self.detail(x)
         spread = F.pixel_shuffle(self.spread(tokens), 2)
         return torch.cat([detail, spread], 1), tokens, F.avg_pool2d(tokens, 2)
 
-    def _tokens(self, x: Tensor) -> Tensor:
+
+class _WindowedViT(TimmNetwork):
+    def __init__(
+        self, name: str, blocks: Sequence[int], window: int, init_cfg: OptConfigType
+    ) -> None:
+        sizes = {"img_size": window, "patch_size": _PATCH, "dynamic_img_size": False}
+        super().__init__(name, init_cfg, num_classes=0, **sizes)
+        if getattr(self.body, "num_prefix_tokens", 0) != 1 or self.body.no_embed_class:
+            raise InputError(f"{name} is not a plain transformer, as vit_small_patch14_dinov2 is")
+        self.blocks = tuple(blocks)
+        self.window = window
+
+    def forward(self, x: Tensor) -> Tensor:
         """Return the (B, C, H / 16, W / 16) normed outputs of the chosen blocks."""
         strips = x.split(self.window, 2)
         rows = ([self._window(part) for part in strip.split(self.window, 3)] for strip in strips)
         return torch.cat([torch.cat(row, 2) for row in rows], 1).permute(0, 3, 1, 2)
 
     def _window(self, pixels: Tensor) -> Tensor:
-        vit, side = self.vit.body, self.window // _PATCH
+        vit, side = self.body, self.window // _PATCH
         projection = vit.patch_embed.proj
         x = F.conv2d(pixels, projection.weight, projection.bias, _PATCH).permute(0, 2, 3, 1)
         batch, height, width, _ = x.shape

@@ -79,13 +79,16 @@ class XAlignedHead(CandidateHead, BaseModule):
 
     def forward(self, x: Maps) -> tuple[Maps, Maps]:
         """Return each layer's logits, and the features from which its boxes are computed."""
-        features = [self.tower(layer) for layer in x]
+        features = self.features(x)
         return [self.classifier(layer) for layer in features], features
+
+    def features(self, x: Maps) -> Maps:
+        return [self.tower(layer) for layer in x]
 
     def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
         grid = CellGrid.of(x, self.layout.strides)
         logits, features = self._packed(x, grid)
-        image, labels, truth, is_cut = _visible_boxes(batch_data_samples, logits.device)
+        image, labels, truth, is_cut = visible_boxes(batch_data_samples, logits.device)
         cfg, truth, is_cut = self.train_cfg, truth[:, None], is_cut[:, None]
         with torch.no_grad():
             cells, is_allowed = nearby_cells(
@@ -122,6 +125,14 @@ class XAlignedHead(CandidateHead, BaseModule):
         grid = CellGrid.of(maps[0], self.layout.strides, sieve)
         return self._decode(flatten_cells(maps[0]), flatten_cells(maps[1]), grid)
 
+    def candidates_of_band(self, layer: int, corner: tuple[int, int], cells: Tensor) -> Candidates:
+        """Decode a part of one layer's :meth:`features`, whose first cell is at (y, x)."""
+        strides, rows = self.layout.strides[layer], flatten_cells([cells])
+        grid = CellGrid([(cells.shape[2], cells.shape[3])], [strides], cells.device)
+        found = self._decode(self._classify(rows), rows, grid)
+        shift = [corner[1] * strides[1], corner[0] * strides[0]]
+        return found._replace(boxes=found.boxes + found.boxes.new_tensor(shift * 2))
+
     def _packed(self, x: Maps, grid: CellGrid) -> tuple[Tensor, Tensor]:
         """Return what ``forward`` does, as (B * M, C) rows."""
         packing = packing_of(grid)
@@ -129,12 +140,14 @@ class XAlignedHead(CandidateHead, BaseModule):
         for depth, block in enumerate(self.tower):
             packed = block(packed * ~packing.gaps if depth else packed)
         features = packing.unpack(packed)
+        return self._classify(features), features
+
+    def _classify(self, features: Tensor) -> Tensor:
         weight, bias = self.classifier.weight.flatten(1), self.classifier.bias
         if self.training:
-            return F.linear(features, weight, bias).float(), features
+            return F.linear(features, weight, bias).float()
         with torch.autocast(features.device.type, enabled=False):  # Rounded scores would tie.
-            logits = F.linear(features.float(), weight, bias)
-        return logits, features
+            return F.linear(features.float(), weight, bias)
 
     def _decode(self, logits: Tensor, features: Tensor, grid: CellGrid) -> Candidates:
         cfg, one_map = self.decoding, logits.unflatten(0, (-1, grid.size, 1)).movedim(-1, 1)
@@ -170,7 +183,7 @@ def _places(grid: CellGrid, cells: Tensor) -> tuple[Tensor, Tensor]:
     return grid.point[within], grid.scales[grid.layer[within]]
 
 
-def _visible_boxes(samples: SampleList, device: torch.device) -> tuple[Tensor, ...]:
+def visible_boxes(samples: SampleList, device: torch.device) -> tuple[Tensor, ...]:
     """Return the image, label and clipped corners of all G boxes, and which sides were cut."""
     parts = [sample.gt_instances for sample in samples]
     rows = [(i, *s.img_shape[1::-1]) for i, s in enumerate(samples) for _ in range(len(parts[i]))]

@@ -14,10 +14,13 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ...ops import matrix_roi_align
+from ..dense_heads.xaligned_head import visible_boxes
+from ..streaming import LargeImage
 from ..task_modules.ground_truth import without_empty_boxes
 from .matrix_detector import MatrixDetector
 
 _JITTER = 0.05
+_MASKS_AT_ONCE = 256
 
 
 @MODELS.register_module()
@@ -58,8 +61,7 @@ class MatrixMaskDetector(MatrixDetector):
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict:
         samples, maps = without_empty_boxes(batch_data_samples), self.extract_feat(batch_inputs)
         rois, labels, targets = self._sample_masks(samples)
-        logits = self.mask_logits(maps, rois).float()
-        logits = logits[torch.arange(len(labels), device=labels.device), labels]
+        logits = self._own_logits(maps, rois, labels)
         total = F.binary_cross_entropy_with_logits(
             logits, F.interpolate(targets, logits.shape[1:], mode="area")[:, 0], reduction="sum"
         )
@@ -68,33 +70,42 @@ class MatrixMaskDetector(MatrixDetector):
         }
 
     def predict(
-        self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
+        self,
+        batch_inputs: Tensor | LargeImage,
+        batch_data_samples: SampleList,
+        rescale: bool = True,
     ) -> SampleList:
-        maps = self.extract_feat(batch_inputs)
-        results = self.bbox_head.predict(maps, batch_data_samples, rescale=False)
-        logits = self.mask_logits(maps, bbox2roi([found.bboxes for found in results])).float()
+        metas = [sample.metainfo for sample in batch_data_samples]
+        candidates, maps = self._detect(batch_inputs, kept=1)
+        results = self.bbox_head.finish(candidates, metas, rescale=False)
+        rois = bbox2roi([found.bboxes for found in results]).split(_MASKS_AT_ONCE)
+        labels = torch.cat([found.labels for found in results]).split(_MASKS_AT_ONCE)
+        logits = torch.cat(
+            [self._own_logits(maps, *part) for part in zip(rois, labels, strict=True)]
+        )
+        logits = logits[:, None].expand(-1, self.mask_head.num_classes, -1, -1)
         results = self.mask_head.predict_by_feat(
             logits.split(list(map(len, results))),
             results,
-            [sample.metainfo for sample in batch_data_samples],
+            metas,
             self.mask_cfg,
             rescale,
         )
         return self.add_pred_to_datasample(batch_data_samples, results)
 
+    def _own_logits(self, maps: Sequence[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
+        """Return the (R, H, W) logits of each RoI's own class."""
+        rows = torch.arange(len(labels), device=labels.device)
+        return self.mask_logits(maps, rois)[rows, labels].float()
+
     def _sample_masks(self, samples: SampleList) -> tuple[Tensor, Tensor, Tensor]:
         """Return some RoIs that are off as a detection would be, their labels, and their masks."""
-        parts = [sample.gt_instances for sample in samples]
-        limits = [
-            part.bboxes.new_tensor(s.img_shape[1::-1] * 2)
-            for part, s in zip(parts, samples, strict=True)
+        image, labels, boxes, _ = visible_boxes(samples, self.data_preprocessor.device)
+        chosen = torch.randperm(len(boxes))[: self.masks_per_step]
+        masks = torch.from_numpy(np.concatenate([s.gt_instances.masks.masks for s in samples]))[
+            chosen
         ]
-        rois = bbox2roi(
-            [p.bboxes.clamp(min=0).minimum(m) for p, m in zip(parts, limits, strict=True)]
-        )
-        chosen = torch.randperm(len(rois))[: self.masks_per_step]
-        masks = torch.from_numpy(np.concatenate([part.masks.masks for part in parts]))[chosen]
-        rois, labels = rois[chosen], torch.cat([part.labels for part in parts])[chosen]
+        rois, labels = torch.cat([image[:, None], boxes], 1)[chosen], labels[chosen]
         # The shifts of the four sides, as shares of the box's width and height.
         shifts = _JITTER * torch.randn_like(rois[:, 1:])
         rois[:, 1:] += shifts * (rois[:, 3:] - rois[:, 1:3]).repeat(1, 2)

@@ -1,12 +1,14 @@
 """Detectors on a matrix."""
 
 import inspect
+import math
+from itertools import chain
 from typing import Any
 
 import torch
 from mmdet.models.detectors import BaseDetector, SingleStageDetector, TwoStageDetector
 from mmdet.registry import MODELS, TASK_UTILS
-from mmdet.structures import SampleList
+from mmdet.structures import DetDataSample, SampleList
 from mmdet.utils import ConfigType
 from mmengine.config import ConfigDict
 from torch import Tensor
@@ -15,6 +17,9 @@ from ...compat.guards import guard_model
 from ...compat.recomputed_stage import recompute_first_stage
 from ...errors import InputError
 from ...matrix import MatrixLayout
+from ..dense_heads.candidate_head import Maps
+from ..streaming import LARGE_PIXELS, LargeImage, check_whole, join, with_higher_caps
+from ..task_modules.candidates import Candidates
 from ..task_modules.ground_truth import without_empty_boxes
 from .layout_check import check_layout
 
@@ -32,7 +37,24 @@ class _OnMatrix(BaseDetector):
         if recompute_layer1:
             recompute_first_stage(self.backbone)
 
-    def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
+    def test_step(self, data: dict) -> SampleList:
+        """Predict. A large image goes through the network in bands, with the same result."""
+        if all(math.prod(x.shape[-2:]) <= LARGE_PIXELS for x in data["inputs"]):
+            return super().test_step(data)
+        pairs = zip(data["inputs"], data["data_samples"], strict=True)
+        return [self.predict_large(LargeImage(self, pixels), sample) for pixels, sample in pairs]
+
+    val_step = test_step
+
+    def predict_large(self, image: LargeImage, sample: DetDataSample) -> DetDataSample:
+        sample.set_metainfo({"batch_input_shape": image.shape, "pad_shape": image.shape})
+        with with_higher_caps(self, image.shape):
+            return self.predict(image, [sample])[0]
+
+    def extract_feat(self, batch_inputs: Tensor | LargeImage) -> tuple[Tensor, ...]:
+        if isinstance(batch_inputs, LargeImage):
+            check_whole(batch_inputs.shape)
+            return tuple(join(batch_inputs.stream(self.extract_feat)))
         maps = super().extract_feat(batch_inputs.contiguous(memory_format=self.memory_format))
         self._check_strides(batch_inputs.shape[-2:], maps[0].shape[-2:])
         return maps
@@ -82,16 +104,51 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
         return bool(cfg.get("flip")) and cfg.get("nms", {}) is not None
 
     def predict(
-        self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
+        self,
+        batch_inputs: Tensor | LargeImage,
+        batch_data_samples: SampleList,
+        rescale: bool = True,
     ) -> SampleList:
-        if not self.flips:
+        is_large = isinstance(batch_inputs, LargeImage) and hasattr(self.bbox_head, "candidates")
+        if not (self.flips or is_large):
             return super().predict(batch_inputs, batch_data_samples, rescale)
-        maps = self.extract_feat(torch.cat([batch_inputs, batch_inputs.flip(-1)]))
-        candidates = self.bbox_head.candidates(maps)
-        candidates = candidates.unmirror(len(batch_inputs), batch_inputs.shape[-1])
         metas = [sample.metainfo for sample in batch_data_samples]
-        results = self.bbox_head.finish(candidates, metas, rescale)
+        results = self.bbox_head.finish(self._detect(batch_inputs)[0], metas, rescale)
         return self.add_pred_to_datasample(batch_data_samples, results)
+
+    def _detect(self, x: Tensor | LargeImage, kept: int = 0) -> tuple[Candidates, Maps]:
+        """Return the candidates, and the matrix's first ``kept`` layers."""
+        if isinstance(x, LargeImage):
+            if not self.flips:
+                return self._detect_in_bands(x, kept)
+            x = x.whole()
+        maps = self.extract_feat(torch.cat([x, x.flip(-1)]) if self.flips else x)
+        candidates = self.bbox_head.candidates(maps)
+        return candidates.unmirror(len(x), x.shape[-1]) if self.flips else candidates, maps[:kept]
+
+    def _detect_in_bands(self, image: LargeImage, kept: int) -> tuple[Candidates, Maps]:
+        head, layers = self.bbox_head, len(self.layout)
+        # A head whose candidates each come from one cell never needs its outputs whole.
+        by_band = hasattr(head, "candidates_of_band")
+        if not by_band:
+            check_whole(image.shape)
+
+        def network(x: Tensor) -> list[Tensor]:
+            maps = self.extract_feat(x)
+            return [*maps[:kept], *(head.features(maps) if by_band else chain(*head(maps)))]
+
+        bands, found = [], []
+        for band in image.stream(network):
+            if by_band and band.output >= kept:
+                found.append(head.candidates_of_band(band.output - kept, band.corner, band.cells))
+            else:
+                bands.append(band)
+        maps = join(bands)
+        if by_band:
+            pooled = Candidates(*map(torch.cat, zip(*found, strict=True)))
+            return pooled.best(pooled.image, 1, head.decoding["nms_pre"]), maps
+        outputs = [maps[start : start + layers] for start in range(kept, len(maps), layers)]
+        return head.candidates_by_feat(*outputs), maps[:kept]
 
 
 @MODELS.register_module()
