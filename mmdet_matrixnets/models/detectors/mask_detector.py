@@ -37,6 +37,8 @@ class MatrixMaskDetector(MatrixDetector):
         kwargs: The arguments of :class:`MatrixDetector`.
     """
 
+    kept_layers = 1
+
     def __init__(
         self,
         layout: ConfigType,
@@ -76,7 +78,7 @@ class MatrixMaskDetector(MatrixDetector):
         rescale: bool = True,
     ) -> SampleList:
         metas = [sample.metainfo for sample in batch_data_samples]
-        candidates, maps = self._detect(batch_inputs, kept=1)
+        candidates, maps = self._detect(batch_inputs)
         results = self.bbox_head.finish(candidates, metas, rescale=False)
         rois = bbox2roi([found.bboxes for found in results]).split(_MASKS_AT_ONCE)
         labels = torch.cat([found.labels for found in results]).split(_MASKS_AT_ONCE)

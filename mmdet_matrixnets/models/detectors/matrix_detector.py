@@ -90,6 +90,8 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
         parts: The arguments of ``SingleStageDetector``.
     """
 
+    kept_layers = 0  # How many layers of the matrix are read again once the boxes are known.
+
     def __init__(self, layout: ConfigType, recompute_layer1: bool = False, **parts: Any) -> None:
         super().__init__(layout, recompute_layer1, **parts)
         if self.flips and not hasattr(self.bbox_head, "candidates"):
@@ -116,35 +118,40 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
         results = self.bbox_head.finish(self._detect(batch_inputs)[0], metas, rescale)
         return self.add_pred_to_datasample(batch_data_samples, results)
 
-    def _detect(self, x: Tensor | LargeImage, kept: int = 0) -> tuple[Candidates, Maps]:
-        """Return the candidates, and the matrix's first ``kept`` layers."""
+    def _detect(self, x: Tensor | LargeImage) -> tuple[Candidates, Maps]:
+        """Return the candidates, and the matrix's first ``kept_layers`` layers."""
         if isinstance(x, LargeImage):
             if not self.flips:
-                return self._detect_in_bands(x, kept)
+                return self._detect_in_bands(x)
             x = x.whole()
         maps = self.extract_feat(torch.cat([x, x.flip(-1)]) if self.flips else x)
         candidates = self.bbox_head.candidates(maps)
-        return candidates.unmirror(len(x), x.shape[-1]) if self.flips else candidates, maps[:kept]
+        if self.flips:
+            candidates = candidates.unmirror(len(x), x.shape[-1])
+        return candidates, maps[: self.kept_layers]
 
-    def _detect_in_bands(self, image: LargeImage, kept: int) -> tuple[Candidates, Maps]:
-        head, layers = self.bbox_head, len(self.layout)
-        # A head whose candidates each come from one cell never needs its outputs whole.
-        by_band = hasattr(head, "candidates_of_band")
-        if not by_band:
+    @property
+    def _decodes_bands(self) -> bool:
+        """A head whose candidates each come from one cell never needs its outputs whole."""
+        return hasattr(self.bbox_head, "candidates_of_band")
+
+    def _dense_outputs(self, x: Tensor) -> list[Tensor]:
+        maps, head = self.extract_feat(x), self.bbox_head
+        outputs = head.features(maps) if self._decodes_bands else chain(*head(maps))
+        return [*maps[: self.kept_layers], *outputs]
+
+    def _detect_in_bands(self, image: LargeImage) -> tuple[Candidates, Maps]:
+        head, layers, kept = self.bbox_head, len(self.layout), self.kept_layers
+        if not self._decodes_bands:
             check_whole(image.shape)
-
-        def network(x: Tensor) -> list[Tensor]:
-            maps = self.extract_feat(x)
-            return [*maps[:kept], *(head.features(maps) if by_band else chain(*head(maps)))]
-
         bands, found = [], []
-        for band in image.stream(network):
-            if by_band and band.output >= kept:
+        for band in image.stream(self._dense_outputs):
+            if self._decodes_bands and band.output >= kept:
                 found.append(head.candidates_of_band(band.output - kept, band.corner, band.cells))
             else:
                 bands.append(band)
         maps = join(bands)
-        if by_band:
+        if self._decodes_bands:
             pooled = Candidates(*map(torch.cat, zip(*found, strict=True)))
             return pooled.best(pooled.image, 1, head.decoding["nms_pre"]), maps
         outputs = [maps[start : start + layers] for start in range(kept, len(maps), layers)]

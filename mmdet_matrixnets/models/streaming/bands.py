@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .reach import Reach, measure
+from .reach import Reach
 from .recording import Step
 
 # A block that pools over all of its input, as GroupNorm does, gets about as much as a training
@@ -31,6 +31,14 @@ class Band(NamedTuple):
     cells: Tensor
 
 
+class Plan(NamedTuple):
+    """A network's steps, their reach along each axis, and the numbers of its outputs."""
+
+    steps: Sequence[Step]
+    reaches: Sequence[dict[int, Reach]]
+    outputs: Sequence[int]
+
+
 def join(bands: Iterable[Band]) -> list[Tensor]:
     """Return the whole of each output, in the order of their numbers."""
     parts = defaultdict(list)
@@ -43,14 +51,12 @@ def join(bands: Iterable[Band]) -> list[Tensor]:
     return maps
 
 
-def run(
-    steps: Sequence[Step], outputs: Sequence[int], pixels: Iterable[Tensor], axis: int, side: int
-) -> Iterator[Band]:
-    """Yield the maps numbered ``outputs``, given the input in bands of ``side`` rows."""
+def run(plan: Plan, pixels: Iterable[Tensor], axis: int, side: int) -> Iterator[Band]:
+    """Yield the network's outputs, given the input in bands of ``side`` rows."""
     maps: dict[int, _Rows] = defaultdict(lambda: _Rows(axis))
     workers = []
-    for step in steps:
-        workers.append(_Worker(step, [maps[number] for number in step.inputs], axis, side))
+    for step, reach in zip(plan.steps, plan.reaches, strict=True):
+        workers.append(_Worker(step, reach, [maps[number] for number in step.inputs], axis, side))
         maps[step.output].strides = workers[-1].strides
     for band in chain(pixels, [None]):
         if band is not None:
@@ -60,7 +66,7 @@ def run(
             for cells in worker.advance(is_last=band is None):
                 corner = (made.stop, 0) if axis == 2 else (0, made.stop)
                 made.append(cells)
-                for index, number in enumerate(outputs):
+                for index, number in enumerate(plan.outputs):
                     if number == worker.step.output:
                         yield Band(index, corner, cells)
 
@@ -92,15 +98,16 @@ class _Rows:
 class _Worker:
     """Runs one step over its inputs, in chunks of ``chunk`` units. ``done`` counts the units."""
 
-    def __init__(self, step: Step, inputs: list[_Rows], axis: int, side: int) -> None:
-        self.step, self.inputs, self.axis, self.done = step, inputs, axis, 0
-        self.reach = {each: measure(step, each) for each in (2, 3)}
+    def __init__(
+        self, step: Step, reach: dict[int, Reach], inputs: list[_Rows], axis: int, side: int
+    ) -> None:
+        self.step, self.reach, self.inputs, self.axis, self.done = step, reach, inputs, axis, 0
         units = {each: inputs[0].strides[each] * self.reach[each].taken for each in (2, 3)}
         self.strides = {each: units[each] / self.reach[each].given for each in (2, 3)}
-        self.is_local = all(reach.halo is not None for reach in self.reach.values())
+        self.is_local = all(each.halo is not None for each in reach.values())
         if not self.is_local:
             halo = 0 if step.window else _MARGIN
-            self.reach = {each: reach._replace(halo=halo) for each, reach in self.reach.items()}
+            self.reach = {each: reach[each]._replace(halo=halo) for each in (2, 3)}
             side = step.window or _WINDOW
         self.halo = self.reach[axis].halo or 0
         least = _LEAST_HALOS * self.halo if self.is_local else 2 * self.halo

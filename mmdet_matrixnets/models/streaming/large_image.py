@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
 from ...errors import InputError
-from .bands import Band, run
+from .bands import Band, Plan, run
+from .reach import measure
 from .recording import Network, record
 
 LARGE_PIXELS = 1 << 21
@@ -21,6 +23,7 @@ _CAPS = ("nms_pre", "max_per_img", "peaks_per_layer", "pairs_per_layer", "max_ca
 _MOST_GROWTH = 32
 # The recorded sample's sides equal the image's modulo this, so that the same levels have odd sizes.
 _SAMPLE_PERIOD = 128
+_PLANS: WeakKeyDictionary[nn.Module, dict[tuple, Plan | None]] = WeakKeyDictionary()
 
 
 class LargeImage:
@@ -45,20 +48,30 @@ class LargeImage:
         self._side = max(band_pixels // breadth // multiple, 1) * multiple
 
     def stream(self, network: Network) -> Iterator[Band]:
-        """Yield the outputs of a function that calls the model's parts, in bands if it allows."""
-        height, width = (min(n, _SAMPLE_PERIOD + n % _SAMPLE_PERIOD) for n in self.shape)
-        with torch.inference_mode(False), torch.no_grad():  # The recording needs version counters.
-            plan = record(self._model, network, self._normalize(self._pixels[:, :height, :width]))
-        if plan is None:
+        """Yield the outputs of one of the model's methods, in bands if its steps allow that."""
+        if (plan := self._plan(network)) is None:
             maps = network(self.whole())
             return (Band(index, (0, 0), cells) for index, cells in enumerate(maps))
         bands = map(self._normalize, self._pixels.split(self._side, self._axis - 1))
-        return run(*plan, bands, self._axis, self._side)
+        return run(plan, bands, self._axis, self._side)
 
     def whole(self) -> Tensor:
         """Return the batch itself, if it is within the limit for that."""
         check_whole(self.shape)
         return self._normalize(self._pixels)
+
+    @torch.inference_mode(False)  # The recording reads the version counters of tensors.
+    @torch.no_grad()
+    def _plan(self, network: Network) -> Plan | None:
+        """Record and measure a network, which takes about as long as two megapixels, only once."""
+        height, width = (min(n, _SAMPLE_PERIOD + n % _SAMPLE_PERIOD) for n in self.shape)
+        plans = _PLANS.setdefault(self._model, {})
+        key = (network.__qualname__, height, width, *map(id, self._model.modules()))
+        if key not in plans:
+            sample = self._normalize(self._pixels[:, :height, :width])
+            steps, outputs = record(self._model, network, sample)
+            plans[key] = Plan(steps, list(map(measure, steps)), outputs) if steps else None
+        return plans[key]
 
     def _normalize(self, pixels: Tensor) -> Tensor:
         x = self._model.data_preprocessor({"inputs": [pixels]})["inputs"]

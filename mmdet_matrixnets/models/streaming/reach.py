@@ -7,7 +7,7 @@ import torch
 
 from .recording import Step
 
-_LENGTH, _BREADTH = 96, 32  # Of the probe, in cells. Any stride up to 32 divides both.
+_THIRD, _BREADTH = 32, 16  # The probe is three thirds long, in cells.
 
 
 class Reach(NamedTuple):
@@ -22,18 +22,21 @@ class Reach(NamedTuple):
     halo: int | None
 
 
-def measure(step: Step, axis: int) -> Reach:
-    """Put NaN into the middle of a step's input, and see how far it spreads along an axis."""
-    shape = {2: (_LENGTH, _BREADTH), 3: (_BREADTH, _LENGTH)}[axis]
+def measure(step: Step) -> dict[int, Reach]:
+    """Return a step's reach along axes 2 and 3."""
+    return {axis: _probe(step, axis) for axis in (2, 3)}
+
+
+def _probe(step: Step, axis: int) -> Reach:
+    """Put NaN into the middle third of a step's input, and see how far it spreads."""
+    shape = (3 * _THIRD, _BREADTH) if axis == 2 else (_BREADTH, 3 * _THIRD)
     probes = [x.new_ones(1, x.shape[1], *shape) for x in step.samples]
-    middle = _LENGTH // 3
     for probe in probes:
-        probe.narrow(axis, middle, _BREADTH).fill_(torch.nan)
+        probe.narrow(axis, _THIRD, _THIRD).fill_(torch.nan)
     touched = step.call(*probes).isnan().movedim(axis, 0).flatten(1).any(1)
-    ratio = Fraction(_LENGTH, len(touched))
-    taken, given = ratio.numerator, ratio.denominator
+    taken, given = Fraction(3 * _THIRD, len(touched)).as_integer_ratio()
     if step.window or touched[0] or touched[-1]:
         return Reach(taken, given, None)
-    units = touched.nonzero() // given
-    before, after = middle // taken - units.min(), units.max() + 1 - 2 * middle // taken
-    return Reach(taken, given, max(int(before), int(after), 0))
+    units = (touched.nonzero() // given).flatten().tolist()
+    before, after = _THIRD // taken - units[0], units[-1] + 1 - 2 * _THIRD // taken
+    return Reach(taken, given, max(before, after, 0))

@@ -34,13 +34,11 @@ class Step(NamedTuple):
     window: int | None
 
 
-def record(
-    model: nn.Module, network: Network, sample: Tensor
-) -> tuple[list[Step], list[int]] | None:
+def record(model: nn.Module, network: Network, sample: Tensor) -> tuple[list[Step], list[int]]:
     """Return the steps that lead from map 0 to a network's outputs, and the outputs' numbers.
 
     A block is an outermost module of ``model``, other than a ``Sequential``, that turns one map
-    into another. The result is None if anything but blocks and a few functions is needed.
+    into another. There are no steps if anything but blocks and a few functions is needed.
     """
     recorder = _Recorder(sample)
     with ExitStack() as stack:
@@ -56,7 +54,7 @@ def record(
         if step.output in needed:
             needed = needed - {step.output} | set(step.inputs)
             steps.append(step)
-    return (steps[::-1], outputs) if needed == {0} else None
+    return steps[::-1] if needed == {0} else [], outputs
 
 
 class _Recorder(TorchFunctionMode):
