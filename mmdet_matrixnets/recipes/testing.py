@@ -8,6 +8,7 @@ from ..checkpoints.reading import read_checkpoint, trained_classes, trained_pixe
 from ..config import load_config, nested_dicts, predicts_masks
 from ..datasets.classes import choose_classes
 from ..datasets.folder import Folder
+from ..engine.work_dir import holds_run
 from ..errors import InputError
 from .configured_data import check_configured_classes, use_pixel_range
 from .data import check_splits, use_splits
@@ -36,6 +37,8 @@ def plan_evaluation(options: EvaluationOptions) -> Plan:
         use_checkpoints_scale(cfg, checkpoint)
     _use_flags(plan, options)
     apply_overrides(cfg, options, options.cfg_options)
+    if holds_run(Path(cfg.work_dir)):
+        cfg.work_dir = str(Path(cfg.work_dir, f"test_{options.split}" if options.split else "test"))
     cfg.load_from, cfg.resume = str(options.checkpoint), False
     if not options.data:
         check_configured_classes(cfg, ["test"])
@@ -82,7 +85,5 @@ def _use_flags(plan: Plan, options: EvaluationOptions) -> None:
         cfg.test_evaluator.setdefault("outfile_prefix", str(prefix))
     if options.amp:
         cfg.test_cfg.fp16 = True
-    if options.split:
-        cfg.default_hooks.report = {"type": "ReportHook", "test_folder": f"test_{options.split}"}
     if options.show_dir:
         cfg.default_hooks.pictures = {"type": "PicturesHook", "out_dir": str(options.show_dir)}

@@ -112,7 +112,10 @@ def test_a_moved_run_resumes_and_tests_where_it_is(data, settings, tmp_path):
     main(["train", str(moved / f"{SMALL}.py"), "--resume", "--local-rank=0"])
     assert_close(weights(moved / "epoch_2.pth"), whole, rtol=0, atol=0)
     report = (moved / "report.html").read_bytes()
+    before = set(moved.iterdir())
     main(["test", str(moved / "best.pth")])
+    assert set(moved.iterdir()) - before == {moved / "test"}
+    assert list(moved.glob("test/*/*.log"))
     assert json.loads((moved / "test/metrics.json").read_text()) == pytest.approx(first.metrics)
     assert (moved / "test/report.html").exists()
     assert (moved / "report.html").read_bytes() == report

@@ -30,16 +30,11 @@ def describe_loop(
 
 @HOOKS.register_module()
 class ReportHook(Hook):
-    """Write ``report.html`` and ``review.csv``, and after a test ``metrics.json`` too.
-
-    Args:
-        test_folder: Where a test's files go, within a work directory that holds a training run.
-    """
+    """Write ``report.html`` and ``review.csv``, and after a test ``metrics.json`` too."""
 
     priority = "LOW"
 
-    def __init__(self, test_folder: str = "test") -> None:
-        self.test_folder = test_folder
+    def __init__(self) -> None:
         self._score_thr: float | None = None
 
     def after_val_epoch(self, runner: Any, metrics: dict | None = None) -> None:
@@ -67,7 +62,7 @@ class ReportHook(Hook):
 
     def _test_out(self, runner: Any) -> WorkDir:
         root = runner.out.root
-        return WorkDir(root / self.test_folder) if holds_run(root) else runner.out
+        return WorkDir(root / "test") if holds_run(root) else runner.out
 
 
 def _write_report(runner: Any, out: WorkDir, history: dict) -> None:
