@@ -19,8 +19,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmdet_matrixnets import register  # noqa: F401
+from mmdet_matrixnets.compat.precision import amp_dtype
 from mmdet_matrixnets.config import nested_dicts
 from mmdet_matrixnets.datasets.scenes import draw_scene
+from mmdet_matrixnets.engine.amp import adapt_wrapper
+from mmdet_matrixnets.engine.param_groups import merge_equal_groups
 from mmdet_matrixnets.models.speedups import prepare_for_inference
 
 Call = Callable[[], object]
@@ -127,8 +130,10 @@ def tuned(model: nn.Module) -> nn.Module:
 def inference(model: nn.Module, batch: dict, amp: bool = False) -> Call:
     """From an image's bytes to its final boxes, and masks."""
 
+    device = next(model.parameters()).device
+
     def call() -> object:
-        with torch.no_grad(), torch.autocast(next(model.parameters()).device.type, enabled=amp):
+        with torch.no_grad(), torch.autocast(device.type, amp_dtype(device), enabled=amp):
             return model.test_step(copy.deepcopy(batch))
 
     return call
@@ -137,7 +142,8 @@ def inference(model: nn.Module, batch: dict, amp: bool = False) -> Call:
 def training(model: nn.Module, cfg: Config, batch: dict, amp: bool = False) -> Call:
     """One whole step of a copy: preprocessing, forward, targets, losses, backward, optimiser."""
     model = copy.deepcopy(model).train()
-    on_gpu = next(model.parameters()).is_cuda
-    kind = ("AmpOptimWrapper" if on_gpu else "CpuAmpOptimWrapper") if amp else "OptimWrapper"
-    optimizer = build_optim_wrapper(model, {**cfg.optim_wrapper, "type": kind})
+    wrapper = {**cfg.optim_wrapper, "type": "AmpOptimWrapper" if amp else "OptimWrapper"}
+    device = next(model.parameters()).device
+    optimizer = build_optim_wrapper(model, adapt_wrapper(wrapper, device.type))
+    merge_equal_groups(optimizer.optimizer)
     return lambda: model.train_step(copy.deepcopy(batch), optimizer)

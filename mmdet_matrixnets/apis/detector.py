@@ -30,7 +30,7 @@ class Detector:
         checkpoint: A file or a URL.
         config: Only for a checkpoint that carries none, or whose parts need importing.
         device: The GPU if there is one, by default.
-        amp: Use fp16 on a GPU, or bfloat16 on a CPU that has it.
+        amp: Use bfloat16 on a device that has it, or fp16 on an older GPU.
         scale: Resize every image by this factor, in place of the checkpoint's rule.
 
     Attributes:

@@ -40,6 +40,7 @@ def preserving_process_state() -> Iterator[None]:
         open_files = resource.RLIMIT_NOFILE
         stack.callback(resource.setrlimit, open_files, resource.getrlimit(open_files))
         stack.callback(_set_deterministic, torch.are_deterministic_algorithms_enabled())
+        stack.callback(torch.set_autocast_dtype, "cuda", torch.get_autocast_dtype("cuda"))
         cudnn = torch.backends.cudnn
         for owner, name in (
             (cudnn, "benchmark"),

@@ -1,14 +1,14 @@
 """Running a config: processes, mixed precision, checkpoints and the work directory."""
 
 from . import hooks
-from .amp import CpuAmpOptimWrapper
+from .amp import Bf16OptimWrapper
 from .muon import MuonAdamW, MuonConstructor
 from .runner import MatrixRunner
 from .seeding import SeededBatchSampler
 from .timed_loop import TimedTrainLoop
 
 __all__ = [
-    "CpuAmpOptimWrapper",
+    "Bf16OptimWrapper",
     "MatrixRunner",
     "MuonAdamW",
     "MuonConstructor",

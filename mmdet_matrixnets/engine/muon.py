@@ -13,7 +13,7 @@ from mmdet.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS, OPTIMIZER
 from mmengine.model import is_model_wrapper
 from torch import Tensor, nn
 
-from ..compat.precision import has_fast_amp
+from ..compat.precision import amp_dtype, has_fast_amp
 
 _QUINTIC, _ROUNDS = (3.4445, -4.7750, 2.0315), 5
 # The root mean square of a typical step of AdamW, so that one learning rate serves both.
@@ -66,7 +66,8 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT).mT.contiguous()
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    x, (a, b, c) = x.bfloat16() if has_fast_amp(x.device) else x, _QUINTIC
+    has_bf16 = has_fast_amp(x.device) and amp_dtype(x.device) == torch.bfloat16
+    x, (a, b, c) = x.bfloat16() if has_bf16 else x, _QUINTIC
     for _ in range(_ROUNDS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -4,6 +4,7 @@ import logging
 import re
 import time
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,13 @@ from ..checkpoints.reading import last_whole_checkpoint, read_checkpoint
 from ..checkpoints.schemes import with_plain_loading
 from ..compat.allocator import reuse_freed_memory
 from ..compat.guards import guard_model
+from ..compat.precision import amp_dtype
 from ..files import replacing
 from ..models import check_layout
-from .amp import adapt_loop, adapt_to_cpu
+from .amp import adapt_loop, adapt_wrapper
 from .hooks import DEFAULT_HOOKS
+from .joining import join_processes
+from .param_groups import merge_equal_groups
 from .work_dir import WorkDir
 
 # Messages that every run repeats, a thousand lines in all. They go to the log file only.
@@ -41,7 +45,7 @@ _ROUTINE_MESSAGE = re.compile(
 class MatrixRunner(Runner):
     """A runner for any MMDetection model; select it with ``runner_type = "MatrixRunner"``.
 
-    Without a GPU, processes join over gloo, and mixed precision is bfloat16 where the CPU has it.
+    Without a GPU, processes join over gloo. Mixed precision is bfloat16 where the device has it.
     Checkpoints are written whole or not at all, are read as plain data, and must fit the model;
     only ``load_from`` in training may have other classes or layers. ``channels_last = True`` puts
     a stock model in that memory format. All else is done by the hooks in ``DEFAULT_HOOKS``.
@@ -56,6 +60,7 @@ class MatrixRunner(Runner):
     _load_from: str | None
     _train_dataloader: Any
     _fine_tunes = False
+    _unmerged_groups: Sequence[dict] = ()
     resumed_from: Path | None = None
 
     @cached_property
@@ -68,10 +73,12 @@ class MatrixRunner(Runner):
 
     def setup_env(self, env_cfg: dict) -> None:
         self.began = time.monotonic()
-        if self.distributed and _on_cpu() and not torch.distributed.is_initialized():
-            torch.distributed.init_process_group("gloo")
+        if self.distributed and not torch.distributed.is_initialized():
+            join_processes(self.launcher, env_cfg.get("dist_cfg", {}))
         if _on_cpu():
             reuse_freed_memory()
+        elif get_device() == "cuda":  # MMEngine's validation and test loops take this default.
+            torch.set_autocast_dtype("cuda", amp_dtype("cuda"))
         super().setup_env(env_cfg)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
@@ -106,9 +113,13 @@ class MatrixRunner(Runner):
         return MMDistributedDataParallel(model, **options)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        if isinstance(optim_wrapper, dict) and _on_cpu():
-            optim_wrapper = adapt_to_cpu(optim_wrapper)
-        return super().build_optim_wrapper(optim_wrapper)
+        if not isinstance(optim_wrapper, dict):
+            return super().build_optim_wrapper(optim_wrapper)
+        wrapper = super().build_optim_wrapper(adapt_wrapper(optim_wrapper, get_device()))
+        if isinstance(optimizer := getattr(wrapper, "optimizer", None), torch.optim.Optimizer):
+            self._unmerged_groups = optimizer.param_groups
+            merge_equal_groups(optimizer)
+        return wrapper
 
     def build_train_loop(self, loop: Any) -> Any:
         loader = self._train_dataloader
@@ -170,6 +181,10 @@ class MatrixRunner(Runner):
             check_fits(checkpoint, self.model, classes)
         if self._resume:
             check_resumable(checkpoint, self)
+            # The state of an optimiser and its schedulers fits only the groups that it had.
+            saved_groups = checkpoint["optimizer"].get("param_groups")
+            if saved_groups and len(saved_groups) == len(self._unmerged_groups):
+                self.optim_wrapper.optimizer.param_groups = self._unmerged_groups
             if classes:  # Runner.resume compares pickles, which differ for equal classes too.
                 checkpoint["meta"]["dataset_meta"] = self.train_dataloader.dataset.metainfo
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)

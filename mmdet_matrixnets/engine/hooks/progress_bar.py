@@ -44,7 +44,7 @@ class ProgressBarHook(Hook):
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         if self._bar is not None:
-            loss = outputs["loss"].item() if "loss" in outputs else 0.0
+            loss = outputs["loss"].item() if "loss" in outputs else self._loss or 0.0
             mean = loss if self._loss is None else self._loss
             self._loss = mean + _SMOOTHING * (loss - mean)
             self._describe(runner, self._bar)
