@@ -17,9 +17,9 @@ from ..checkpoints.embedded_config import read_embedded_config
 from ..checkpoints.fit_check import check_fits
 from ..checkpoints.reading import read_checkpoint, trained_classes, trained_pixel_range
 from ..checkpoints.schemes import with_plain_loading
-from ..compat.allocator import reuse_freed_memory
+from ..compat.allocator import release_freed_memory, reuse_freed_memory
 from ..compat.imports import importing_the_stack
-from ..compat.precision import has_fast_amp
+from ..compat.precision import amp_dtype, has_fast_amp
 from ..compat.registries import mmdet_scope
 from ..config import innermost, load_config, set_num_classes
 from ..datasets.scaling import at_scale
@@ -32,6 +32,8 @@ _COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 
 # A CPU gains from a batch only while the maps fit its caches.
 _PIXELS_PER_BATCH = {"cpu": 1 << 19}
 _PIXELS_PER_GPU_BATCH = 1 << 23
+# An image with more pixels frees too much to keep, and takes too long to gain from it.
+_MAX_PIXELS_TO_KEEP_MEMORY = 1 << 23
 
 
 class Network:
@@ -73,7 +75,7 @@ class Network:
         self._amp = amp and has_fast_amp(self.device)
         self._lock = threading.Lock()
         if self.device.type == "cpu":
-            reuse_freed_memory()
+            reuse_freed_memory(self)
 
     def __call__(self, images: Sequence[np.ndarray], iou: float | None) -> list[tuple]:
         """Return the boxes, scores, labels and masks, or None, of each array of BGR bytes."""
@@ -83,12 +85,14 @@ class Network:
             self._lock,
             self._suppressing_at(iou),
             torch.no_grad(),
-            torch.autocast(self.device.type, enabled=self._amp),
+            torch.autocast(self.device.type, amp_dtype(self.device), enabled=self._amp),
         ):
             for rows in self._batches([each["inputs"].shape for each in prepared]):
                 batch = {key: [prepared[row][key] for row in rows] for key in prepared[0]}
                 for row, sample in zip(rows, self.model.test_step(batch), strict=True):
                     results[row] = _arrays(sample.pred_instances.cpu())
+        if any(each["inputs"][0].numel() > _MAX_PIXELS_TO_KEEP_MEMORY for each in prepared):
+            release_freed_memory()
         return results
 
     def _batches(self, shapes: list[torch.Size]) -> Iterator[list[int]]:
