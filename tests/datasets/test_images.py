@@ -263,9 +263,20 @@ def test_sizes_at_the_limits_are_measured_without_decoding(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("name", "mode"), [("a.png", "RGB"), ("a.jpg", "CMYK"), ("a.tif", "1")])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("a.png", "RGB"),
+        ("a.jpg", "CMYK"),
+        ("a.tif", "1"),
+        ("a.tif", "CMYK"),
+        ("a.webp", "RGB"),
+        ("a.gif", "P"),
+        ("a.bmp", "RGB"),
+    ],
+)
 def test_pillows_own_limit_does_not_apply(tmp_path, monkeypatch, name, mode):
-    Image.new(mode, (1200, 1000)).save(tmp_path / name)
+    Image.new(mode, (1200, 1000)).save(tmp_path / name, disposal=2)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 550_000)
     assert read_image(tmp_path / name).shape == (1000, 1200, 3)
 
@@ -280,3 +291,19 @@ def test_reading_needs_little_more_than_twice_the_result(tmp_path, name):
         assert tracemalloc.get_traced_memory()[1] < 2.2 * size
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lossless": True}, {"save_all": True, "append_images": [Image.new("RGBA", (301, 77))]}],
+)
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_each_kind_of_webp_is_read_as_pillow_shows_it(tmp_path, mode, options):
+    pixels = np.random.default_rng(0).integers(0, 256, (77, 301, len(mode)), np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.webp", **options)
+    with Image.open(tmp_path / "a.webp") as image:
+        shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    assert measure_image(tmp_path / "a.webp") == (301, 77)
+    np.testing.assert_allclose(
+        read_image(tmp_path / "a.webp"), np.asarray(shown)[..., 2::-1], atol=1
+    )

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from ...errors import InputError
-from . import jpeg, pillow, png, tiff
+from . import jpeg, pillow, png, tiff, webp
 from .header import Header, check_size
 
 
@@ -35,7 +35,19 @@ def read_header(file: BinaryIO, page: int = 0) -> Header:
         return jpeg.read_header(file)
     if start.startswith(png.SIGNATURE):
         return png.read_header(file)
+    if webp.is_webp(start):
+        return webp.read_header(file)
     return pillow.read_header(file, start)
+
+
+def open_exact(file: BinaryIO) -> Image.Image | None:
+    """Open a PNG, TIFF, BMP or GIF file of a checked size with Pillow, which keeps its palette."""
+    start = _start(file)
+    if start.startswith(png.SIGNATURE):
+        return PngImagePlugin.PngImageFile(file)
+    if start.startswith(tiff.SIGNATURES):
+        return tiff.open_with_pillow(file)
+    return pillow.open_file(file, start) if start.startswith((b"BM", b"GIF")) else None
 
 
 def count_pages(path: str | Path) -> int:

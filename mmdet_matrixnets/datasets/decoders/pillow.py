@@ -1,4 +1,4 @@
-"""Pillow's images as arrays, and the formats that Pillow opens: BMP, WebP, AVIF, GIF, JP2 and PPM.
+"""Pillow's images as arrays, and the formats that Pillow opens: BMP, AVIF, GIF, JP2 and PPM.
 
 Files are opened by their plugin's class. ``Image.open`` would apply Pillow's global limit on size,
 and would hand some other formats to external programs.
@@ -16,26 +16,31 @@ from PIL import (
     ImageFile,
     Jpeg2KImagePlugin,
     PpmImagePlugin,
-    WebPImagePlugin,
 )
 
 from .bands import merge_bands, strips
 from .header import TRUNCATED, Header, read_all
 from .orientation import find_orientation
 
+
+class _FirstGifFrame(GifImagePlugin.GifImageFile):
+    """Prepares no second frame, for which Pillow would apply its limit on size."""
+
+    disposal_method = property(lambda self: 0, lambda self, value: None)  # type: ignore[assignment]
+
+
 _PLUGINS = (
     AvifImagePlugin.AvifImageFile,
     BmpImagePlugin.BmpImageFile,
-    GifImagePlugin.GifImageFile,
+    _FirstGifFrame,
     Jpeg2KImagePlugin.Jpeg2KImageFile,
     PpmImagePlugin.PpmImageFile,
-    WebPImagePlugin.WebPImageFile,
 )
 
 
 def read_header(file: BinaryIO, start: bytes) -> Header:
     """Describe a file that begins with the 16 bytes ``start``."""
-    image = _open(file, start)
+    image = open_file(file, start)
     orientation = find_orientation(image.info.get("exif"), image.info.get("xmp"))
     # Pillow would keep 8 bits of deep colour, and rescale deep grey.
     if image.format == "JPEG2000" and _is_deep_jpeg2000(file):
@@ -77,7 +82,8 @@ def _on_white(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _open(file: BinaryIO, start: bytes) -> ImageFile.ImageFile:
+def open_file(file: BinaryIO, start: bytes) -> ImageFile.ImageFile:
+    """Open a file of one of these formats, which begins with the 16 bytes ``start``."""
     for plugin in _PLUGINS:
         _, accepts = Image.OPEN[str(plugin.format)]
         if accepts and accepts(start):

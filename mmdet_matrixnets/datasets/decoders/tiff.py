@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import cv2
 import numpy as np
-from PIL import TiffImagePlugin
+from PIL import Image, TiffImagePlugin
 
 from . import pillow
 from .bands import is_alpha, merge_bands
@@ -218,7 +218,15 @@ def _decode_fax(file: BinaryIO, page: TiffPage) -> np.ndarray:
 
 
 def _decode_with_pillow(file: BinaryIO, page: TiffPage) -> np.ndarray:
+    return pillow.decode(open_with_pillow(file, page.index))
+
+
+def open_with_pillow(file: BinaryIO, index: int = 0) -> TiffImagePlugin.TiffImageFile:
+    """Return one of Pillow's frames, whose size must have been checked."""
     file.seek(0)
     image = TiffImagePlugin.TiffImageFile(file)
-    image.seek(page.index)
-    return pillow.decode(image)
+    image.seek(index)
+    size = image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
+    # Pillow applies its global limit on size only where it has to allocate the pixels itself.
+    image.im = Image.new(image.mode, size, None).im
+    return image

@@ -6,11 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngImageFile
 
 from ...errors import InputError
-from ..decoders import refusing
+from ..decoders import open_exact, refusing
 from ..images import measure_image
 from ..outlines import mask_box, numbers
 from ..split import Split
@@ -184,10 +182,9 @@ class Masks(PerImageReader):
 
 def _read_runs(path: Path) -> Runs:
     measure_image(path)  # This refuses a broken file, and one past the limits.
-    # Image.open has a lower limit on size than this package.
-    opener = PngImageFile if path.suffix.lower() == ".png" else Image.open
-    with refusing(path), opener(path) as image:
-        if image.format not in ("PNG", "TIFF", "BMP", "GIF") or image.mode == "F":
+    with refusing(path), path.open("rb") as file:
+        image = open_exact(file)
+        if image is None or image.mode == "F":
             raise InputError(f"{path} does not keep a mask's values exact. Export masks as PNG.")
         return Runs.of_image(image)
 
