@@ -32,7 +32,8 @@ class Voc(FilePerImageReader):
         if not files:
             return None
         out = self.start(split, set(self.images.values()), "an XML file")
-        has_turned = any(_degrees(item) for f in files for item in _objects(self._roots[f]))
+        # If any split has a turned box, all of them need masks.
+        has_turned = any(_degrees(item) for root in self._roots.values() for item in _objects(root))
         for file in files:
             if file in self.images:
                 self._add(out, file, has_turned)
