@@ -1,7 +1,6 @@
 """How the boxes of a data set fall on a matrix, and the matrix that suits them."""
 
 import itertools
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,24 +9,11 @@ from matplotlib import colors, patches, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..errors import InputError
 from ..matrix import MatrixLayout
-from .coco_file import CocoFile
-from .scaling import Scaling
+from .thin_boxes import TOO_THIN
 
 # In cells. Smaller boxes have too few cells, and the papers found no gain from larger ones.
 _LEAST_CELLS, _MOST_CELLS = 1.5, 3.0
-
-
-def box_sizes(coco: CocoFile, pipeline: Sequence[dict]) -> np.ndarray:
-    """Return the (N, 2) heights and widths of the boxes, but crowds, after a test pipeline."""
-    scaling = next(filter(None, map(Scaling.of, pipeline)), None)
-    if scaling is None:
-        raise InputError("the config's test pipeline must resize with keep_ratio=True")
-    scales = {i["id"]: scaling.factor(i["height"], i["width"]) for i in coco.images}
-    objects = [entry for entry in coco.annotations if not entry["iscrowd"]]
-    sizes = np.array([entry["bbox"][:1:-1] for entry in objects]).reshape(-1, 2)
-    return sizes * np.array([scales[entry["image_id"]] for entry in objects])[:, None]
 
 
 def count_by_layer(layout: MatrixLayout, sizes: np.ndarray) -> dict[tuple[int, int], int]:
@@ -50,15 +36,31 @@ def fit_layout(layout: MatrixLayout, sizes: np.ndarray) -> MatrixLayout:
             return fitted
 
 
-def plot_shapes(sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout, path: Path) -> None:
-    """Draw the boxes over the layers of ``layout`` with the fitted ranges, and their ratios."""
-    figure = Figure((12, 5.6), layout="constrained")
-    matrix, histogram = figure.subplots(1, 2, width_ratios=(1.1, 1))
-    _plot_matrix(matrix, sizes, layout, fitted)
+def count_nearest(layout: MatrixLayout, sizes: np.ndarray) -> dict[tuple[int, int], int]:
+    """Count the boxes to which each layer is the nearest."""
+    nearest = torch.cat([layout.nearest(part, 1) for part in torch.from_numpy(sizes).split(50_000)])
+    counts = nearest.ravel().bincount(minlength=len(layout))
+    return dict(zip(layout.layers, counts.tolist(), strict=True))
+
+
+def plot_shapes(
+    sizes: np.ndarray,
+    layout: MatrixLayout,
+    counts: dict[tuple[int, int], int],
+    title: str,
+    path: Path,
+) -> None:
+    """Draw the boxes over the layers, and their ratios. A layer without a count is dropped."""
+    rows, columns = np.max(layout.layers, 0) + 1  # The first of each is drawn twice as large.
+    figure = Figure((7 + 0.8 * columns, max(1.2 + 0.8 * rows, 4.5)), layout="constrained")
+    matrix, histogram = figure.subplots(1, 2, width_ratios=(0.8 * columns, 5.5))
+    _plot_matrix(matrix, sizes, layout, counts)
+    matrix.set_title(title)
     ratios = np.log2(sizes[:, 1] / sizes[:, 0])
-    reach = np.ceil(np.abs(ratios).max()).clip(2, 6)
+    reach = np.ceil(np.abs(ratios).max()).clip(2, 12)
     histogram.hist(ratios.clip(-reach, reach), 49, range=(-reach, reach), color="#3577c4")
-    ticks = np.arange(-reach, reach + 1)
+    step = np.ceil(reach / 4)
+    ticks = step * np.arange(-(reach // step), reach // step + 1)
     histogram.set_xticks(ticks, [f"{2 ** max(t, 0):g}:{2 ** max(-t, 0):g}" for t in ticks])
     histogram.set(
         xlabel="width : height", ylabel="boxes", title="Tall on the left, wide on the right"
@@ -66,18 +68,22 @@ def plot_shapes(sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout, p
     figure.savefig(path, format="png", dpi=110)
 
 
-def _plot_matrix(axes: Axes, sizes: np.ndarray, layout: MatrixLayout, fitted: MatrixLayout) -> None:
-    steps = max(map(max, layout.layers))
-    edges = fitted.base_range[0] * 2.0 ** np.arange(steps + 1)
-    edges[[0, -1]] = edges[0] / 4, max(edges[-1], sizes.max())
-    bins = np.geomspace(edges[0], edges[-1], 70)
-    heights, widths = sizes.T
-    density = np.histogram2d(heights, widths, (bins, bins))[0]
+def _plot_matrix(
+    axes: Axes, sizes: np.ndarray, layout: MatrixLayout, counts: dict[tuple[int, int], int]
+) -> None:
+    down, across = (
+        _edges(layout.base_range[0], steps, sides)
+        for steps, sides in zip(np.max(layout.layers, 0), sizes.T, strict=True)
+    )
+    bins = [np.geomspace(each[0], each[-1], 10 * len(each)) for each in (down, across)]
+    # What is smaller than the axes show is drawn on their edge.
+    density = np.histogram2d(*sizes.clip(down[0]).T, bins)[0]
     norm = colors.LogNorm(0.3, max(density.max(), 2))
-    axes.pcolormesh(bins, bins, np.ma.masked_equal(density, 0), cmap="Blues", norm=norm)
-    counts = count_by_layer(fitted, sizes)
-    for row, column in itertools.product(range(1, steps + 1), repeat=2):
-        (top, bottom), (left, right) = edges[row - 1 : row + 1], edges[column - 1 : column + 1]
+    axes.pcolormesh(*bins[::-1], np.ma.masked_equal(density, 0), cmap="Blues", norm=norm)
+    for mark in (axes.axhline, axes.axvline):
+        mark(TOO_THIN, color="#d55e00", linestyle="--", linewidth=1)
+    for row, column in itertools.product(range(1, len(down)), range(1, len(across))):
+        (top, bottom), (left, right) = down[row - 1 : row + 1], across[column - 1 : column + 1]
         if (row, column) in layout.layers:
             kept = (row, column) in counts
             style: dict = {"edgecolor": "black"} if kept else {"edgecolor": "silver", "hatch": "/"}
@@ -98,12 +104,17 @@ def _plot_matrix(axes: Axes, sizes: np.ndarray, layout: MatrixLayout, fitted: Ma
                 bbox=backing,
                 zorder=4,
             )
-    axes.set(xscale="log", yscale="log", xlim=edges[[0, -1]], ylim=edges[[-1, 0]], aspect="equal")
-    for axis in (axes.xaxis, axes.yaxis):
+    axes.set(xscale="log", yscale="log", xlim=across[[0, -1]], ylim=down[[-1, 0]], aspect="equal")
+    for axis, edges in ((axes.xaxis, across), (axes.yaxis, down)):
         axis.set_ticks(edges, [f"{edge:.0f}" for edge in edges])
         axis.set_minor_locator(ticker.NullLocator())
     axes.set(
-        xlabel="width in the network's input, pixels",
-        ylabel="height",
-        title="Boxes that each layer takes",
+        xlabel=f"width in the network's input; the dashes mark {TOO_THIN} pixels", ylabel="height"
     )
+
+
+def _edges(first: float, steps: int, sides: np.ndarray) -> np.ndarray:
+    """Return the ends of the ranges of rows or columns, with the outer two widened."""
+    edges = first * 2.0 ** np.arange(steps + 1)
+    edges[[0, -1]] = first / 4, max(edges[-1], sides.max())
+    return edges

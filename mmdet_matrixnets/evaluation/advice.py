@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..datasets.scaling import Scaling
+from ..datasets.thin_boxes import NOTABLE_SHARE, TOO_THIN
 from ..errors import printable
 from .lost_ap import KINDS
 from .outcome import Outcome
@@ -12,8 +13,6 @@ from .survey import TrainingSurvey
 
 _FEW_EXAMPLES = 50
 _FEW_LABELS = 10
-# In pixels of the network's input. The finest layer of the matrix has a stride of 8.
-_TOO_THIN = 8
 _NOTABLE_AP = 0.01
 _REMEDIES = {
     "wrong class": "Look for classes that overlap in meaning, or that are labelled inconsistently.",
@@ -65,8 +64,8 @@ def on_scale(outcome: Outcome, scaling: Scaling, score_thr: float) -> list[str]:
     labels = outcome.matching.labels
     factors = np.array([scaling.factor(each["height"], each["width"]) for each in outcome.images])
     sides, factors = labels.sides.min(1), factors[labels.images]
-    is_thin = sides * factors < _TOO_THIN
-    if is_thin.sum() < max(0.1 * len(sides), 1):
+    is_thin = sides * factors < TOO_THIN
+    if is_thin.sum() < max(NOTABLE_SHARE * len(sides), 1):
         return []
     is_found = outcome.matching.is_found(score_thr)
     recall = is_found[is_thin].mean()
@@ -74,9 +73,9 @@ def on_scale(outcome: Outcome, scaling: Scaling, score_thr: float) -> list[str]:
     if recall > others - 0.1:
         return []
     comparison = "" if is_thin.all() else f", against {others:.0%} of the others"
-    factor = min(1.5 * _TOO_THIN / np.median(sides[is_thin]), 16)
+    factor = min(1.5 * TOO_THIN / np.median(sides[is_thin]), 16)
     return [
-        f"At the model's scale, {is_thin.mean():.0%} of the objects are under {_TOO_THIN} pixels "
+        f"At the model's scale, {is_thin.mean():.0%} of the objects are under {TOO_THIN} pixels "
         f"wide or high. It finds {recall:.0%} of those{comparison}. Train with "
         f"--scale {float(f'{factor:.2g}'):g} to make them larger, which takes more time."
     ]

@@ -10,7 +10,9 @@ from mmengine.config import Config, ConfigDict
 from ..config import innermost, nested_dicts, predicts_masks, set_num_classes
 from ..datasets.checks import check_images, check_masks, check_objects, summarize
 from ..datasets.folder import Folder
+from ..datasets.scaling import Scaling
 from ..datasets.split import Split
+from ..datasets.thin_boxes import describe_thin_boxes
 from ..errors import printable
 from ..models import decoding_of
 
@@ -33,6 +35,21 @@ def check_splits(
             "one. It is the same in every run."
         )
     return lines
+
+
+def scaling_of(cfg: Config) -> Scaling | None:
+    """Return how a config scales the images that it tests, if it keeps their ratio."""
+    loader = cfg.get("test_dataloader")
+    pipeline = innermost(loader.dataset).get("pipeline", ()) if loader else ()
+    return next(filter(None, map(Scaling.of, pipeline)), None)
+
+
+def check_scale(cfg: Config, train: Split) -> list[str]:
+    """Return a line on the boxes that end up too thin, once the config's scale is settled."""
+    scaling = scaling_of(cfg)
+    if scaling is None:
+        return []
+    return [describe_thin_boxes(train.coco, scaling, bool(cfg.get("automatic")))]
 
 
 def is_coco(split: Split) -> bool:

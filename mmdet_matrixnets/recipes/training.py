@@ -28,7 +28,7 @@ from ..engine.timed_loop import TIMED_STATE
 from ..errors import InputError
 from .automatic import fit_automatically
 from .configured_data import check_configured_classes, configured_images, use_pixel_range
-from .data import check_splits, is_coco, use_splits
+from .data import check_scale, check_splits, is_coco, use_splits
 from .model_choice import choose_model
 from .options import TrainingOptions
 from .plan import Plan, apply_overrides, choose_work_dir, merge_overrides
@@ -88,6 +88,8 @@ def plan_training(options: TrainingOptions) -> Plan:
     apply_overrides(cfg, options, overrides)
     if train and not is_coco(train):
         cfg.fitted = True
+    if train and options.rank == 0:
+        plan.summary += check_scale(cfg, train)
 
     if not train:
         check_configured_classes(cfg, ("train", "val"))

@@ -35,3 +35,29 @@ def test_cocos_ratios(real_data, tmp_path, capsys):
     main(["analyze", str(real_data / "coco_eval/val2017_boxes"), f"--out={tmp_path}"])
     shares = re.findall(r"(\S+) are above (\S+)", capsys.readouterr().out)
     assert shares == [("58.9%", "1.5:1"), ("14.0%", "3:1")]
+
+
+def test_strips_get_the_automatic_recipe_and_a_remedy_for_a_config(tmp_path, capsys):
+    sides = [(6000, 6), *[(16, 16)] * 19]
+    content = {
+        "images": [{"id": 1, "file_name": "absent.png", "width": 8192, "height": 512}],
+        "categories": [{"id": 1, "name": "flaw"}],
+        "annotations": [
+            {"image_id": 1, "category_id": 1, "bbox": [0, y, *size]} for y, size in enumerate(sides)
+        ],
+    }
+    (tmp_path / "all.json").write_text(json.dumps(content))
+    command = ["analyze", str(tmp_path), f"--out={tmp_path / 'out'}"]
+    main(command)
+    _, automatic, other, _ = capsys.readouterr().out.split("\n\n")
+    assert "  5% of the boxes are under 8 pixels" in automatic
+    assert automatic.endswith(f"matrixnets train --data {tmp_path}")
+    assert "100% of the boxes are under 8 pixels" in other
+    assert "--scale 0.5, which leaves 5%" in other
+    assert "automatic recipe" in other
+    assert (tmp_path / "out/xgfl_r18_x19_small_fitted.py").exists()
+
+    main([*command, "--config=xgfl_r18_x19_small", "--scale=0.5"])
+    text = capsys.readouterr().out
+    assert "  5% of the boxes are under 8 pixels wide or high at this scale.\n" in text
+    assert f"--data {tmp_path} --scale 0.5" in text
