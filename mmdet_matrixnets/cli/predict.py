@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        choices=["yolo", "voc", "labelme", "csv", "coco"],
+        choices=["yolo", "yolo-obb", "voc", "labelme", "csv", "coco"],
         help="also write labels with their images, for a labelling tool or train --data",
     )
     parser.add_argument("--no-pictures", action="store_true", help="draw nothing")

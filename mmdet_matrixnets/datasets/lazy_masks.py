@@ -4,32 +4,35 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 from mmcv.image import rescale_size
 from mmdet.structures.mask import BitmapMasks
 from pycocotools import mask as mask_utils
 
-from .run_lengths import decode
+from .coverage import coverage, to_window
+from .outlines import compress, encode_polygons
+
+# An object that fills less than this share of its box counts as thin.
+_THIN_SHARE = 0.25
 
 
 def draw_mask(mask: list | dict, window: Sequence[float], size: Sequence[int]) -> np.ndarray:
     """Draw polygons or run lengths within an (x1, y1, x2, y2), as (height, width) of 0 and 1."""
-    height, width = size
-    start = np.array(window[:2], float)
-    scale = np.array([width, height]) / np.maximum(np.array(window[2:]) - start, 1e-6)
-    if isinstance(mask, list):
-        polygons = [((np.reshape(p, (-1, 2)) - start) * scale).ravel().tolist() for p in mask]
-        if not polygons:
-            return np.zeros((height, width), np.uint8)
-        return mask_utils.decode(mask_utils.merge(mask_utils.frPyObjects(polygons, height, width)))
-    pixels, x, y = decode(mask)
-    if not pixels.size:
-        return np.zeros((height, width), np.uint8)
-    shift = (np.array([x, y]) + 0.5 - start) * scale - 0.5
-    matrix = np.column_stack([np.diag(scale), shift])
-    drawn = cv2.warpAffine(pixels.astype(np.uint8) * 255, matrix, (width, height))
-    return (drawn > 127).view(np.uint8)
+    if not (mask and isinstance(mask, list)):
+        return (coverage(mask, window, size) >= 0.5).view(np.uint8)
+    polygons = [to_window(polygon, window, size).ravel().tolist() for polygon in mask]
+    return mask_utils.decode(encode_polygons(polygons, size))
+
+
+def draw_target(mask: list | dict, window: Sequence[float], size: Sequence[int]) -> np.ndarray:
+    """Draw a mask for a mask head to learn, as (height, width) from 0 to 1.
+
+    Whole pixels would misstate the width of a thin object, so it gets the share of each pixel that
+    it covers. That takes several times as long.
+    """
+    if isinstance(mask, list) and (drawn := draw_mask(mask, window, size)).mean() > _THIN_SHARE:
+        return drawn
+    return coverage(mask, window, size)
 
 
 class LazyMasks(BitmapMasks):
@@ -53,6 +56,13 @@ class LazyMasks(BitmapMasks):
         for row, source in enumerate(self.sources):
             masks[row] = draw_mask(source, window, size)
         return masks
+
+    def run_lengths(self) -> list[dict]:
+        """Return each mask in COCO's compressed form, at the size at which it was labelled."""
+        return [
+            encode_polygons(each, self.labelled_shape) if isinstance(each, list) else compress(each)
+            for each in self.sources
+        ]
 
     def __len__(self) -> int:
         return len(self.sources)

@@ -1,6 +1,7 @@
 """Boxes, polygons and masks as COCO writes them. A polygon is a flat list of x and y in pixels."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -65,6 +66,12 @@ def unite(polygons: list[list[float]], masks: list[dict]) -> dict:
     """Return the run lengths of all that polygons and at least one mask cover."""
     drawn = mask_utils.frPyObjects(polygons, *masks[0]["size"]) if polygons else []
     return compress(mask_utils.merge([*masks, *drawn]))
+
+
+def encode_polygons(polygons: list[list[float]], shape: Sequence[int]) -> dict:
+    """Return the run lengths of polygons in an image of a (height, width), without drawing it."""
+    drawn = mask_utils.frPyObjects(polygons or [[0.0] * 6], *map(int, shape))
+    return compress(mask_utils.merge(drawn))
 
 
 def compress(mask: dict) -> dict:

@@ -10,7 +10,7 @@ from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import autocast_box_type
 from mmdet.structures.mask import BitmapMasks
 
-from .lazy_masks import LazyMasks, draw_mask
+from .lazy_masks import LazyMasks, draw_target
 
 _GREY = np.array([0.114, 0.587, 0.299])
 _MASK_SIDE = 56
@@ -105,9 +105,9 @@ def _masks_in(masks: LazyMasks, windows: np.ndarray) -> BitmapMasks:
     if not isinstance(masks, LazyMasks):
         raise ValueError("RandomView needs the masks of a CocoFileDataset, with poly2mask=True")
     windows = windows * np.divide(masks.labelled_shape[::-1], (masks.width, masks.height))
-    drawn = np.empty((len(masks), _MASK_SIDE, _MASK_SIDE), np.uint8)
+    drawn = np.empty((len(masks), _MASK_SIDE, _MASK_SIDE), np.float32)
     for row, (source, window) in enumerate(zip(masks.sources, windows, strict=True)):
-        upright = draw_mask(source, np.sort(window, 0).ravel().tolist(), drawn.shape[1:])
+        upright = draw_target(source, np.sort(window, 0).ravel().tolist(), drawn.shape[1:])
         drawn[row] = upright[:, ::-1] if window[0, 0] > window[1, 0] else upright
     return BitmapMasks(drawn, _MASK_SIDE, _MASK_SIDE)
 

@@ -1,10 +1,10 @@
-"""Masks as COCO's run lengths, converted to and from the patch around them alone.
+"""Masks as COCO's run lengths, converted to and from patches and spans.
 
 pycocotools goes through an array of the whole image, which is too large for each object of a large
-picture.
+picture. Even an object's box may be, if the object lies across the picture.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from pycocotools import mask as mask_utils
 
 
 class Patch(NamedTuple):
-    """(h, w) booleans, and the place of their top-left pixel in the image."""
+    """(h, w) values, and the place of their top-left pixel in the image."""
 
     pixels: np.ndarray
     x: int
@@ -20,32 +20,41 @@ class Patch(NamedTuple):
 
 
 def encode(patch: Patch, shape: Sequence[int]) -> dict:
-    """Return the compressed run lengths of a patch in an image of this (height, width)."""
+    """Return the compressed run lengths of booleans in an image of this (height, width)."""
+    return encode_parts([patch], shape)
+
+
+def encode_parts(patches: Iterable[Patch], shape: Sequence[int]) -> dict:
+    """Do as :func:`encode` for a mask that comes in patches, which must not overlap."""
     height, width = map(int, shape)
-    columns, rows = np.diff(patch.pixels.T, axis=1, prepend=False, append=False).nonzero()
+    found = [np.zeros(0, np.int64)]
+    for pixels, x, y in patches:
+        columns, rows = np.diff(pixels.T, axis=1, prepend=False, append=False).nonzero()
+        found.append((columns + x) * height + rows + y)
     # A run that ends at the foot of one column may go on at the head of the next.
-    edges, times = np.unique((columns + patch.x) * height + rows + patch.y, return_counts=True)
+    edges, times = np.unique(np.concatenate(found), return_counts=True)
     edges = edges[(times == 1) & (edges < height * width)]
     counts = np.diff(edges, prepend=0, append=height * width).tolist()
     packed = mask_utils.frPyObjects({"size": [height, width], "counts": counts}, height, width)
     return {"size": [height, width], "counts": packed["counts"].decode()}
 
 
-def decode(rle: dict) -> Patch:
-    """Return the smallest patch that holds a mask, compressed or not. An empty one is 0 x 0."""
+def spans(rle: dict) -> np.ndarray:
+    """Return a mask, compressed or not, as (N, 4) boxes that are one pixel wide, from the left."""
     counts, height = rle["counts"], rle["size"][0]
     edges = np.cumsum(counts if isinstance(counts, list) else _unpack(counts), dtype=np.int64)
     starts, ends = edges[: len(edges) // 2 * 2].reshape(-1, 2).T
     starts, ends = starts[ends > starts], ends[ends > starts]
-    if not len(starts):
-        return Patch(np.zeros((0, 0), bool), 0, 0)
-    (first, top), (last, bottom) = np.divmod(starts, height), np.divmod(ends - 1, height)
-    y, end = (0, height) if (first != last).any() else (top.min(), bottom.max() + 1)
-    x, rows = first[0], end - y
-    steps = np.zeros((last[-1] + 1 - x) * rows + 1, np.int8)
-    steps[(first - x) * rows + top - y] += 1
-    steps[(last - x) * rows + bottom + 1 - y] -= 1
-    return Patch(steps[:-1].cumsum(dtype=np.int8).view(bool).reshape(-1, rows).T, int(x), int(y))
+    runs, x = ranges(starts // height, (ends - 1) // height + 1)
+    top, bottom = ((each[runs] - x * height).clip(0, height) for each in (starts, ends))
+    return np.stack([x, top, x + 1, bottom], 1)
+
+
+def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return all integers of some ranges in a row: the number of each one's range, and itself."""
+    lengths = stops - starts
+    owners = np.arange(len(starts)).repeat(lengths)
+    return owners, np.arange(len(owners)) + (stops - lengths.cumsum())[owners]
 
 
 def _unpack(text: str | bytes) -> np.ndarray:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from ..datasets.coverage import coverage
 from ..datasets.images import read_image
-from ..datasets.lazy_masks import draw_mask
 from ..errors import InputError
 from .outcome import Outcome
 
@@ -114,6 +114,7 @@ def take_pictures(
         if pixels.shape[:2] == (entry["height"], entry["width"]):
             for number in numbers:
                 pictures[number] = _picture(outcome, views[number], pixels, score_thr)
+        del pixels  # Else two images would be held while the next is read.
     return pictures
 
 
@@ -187,7 +188,9 @@ def _shapes(outcome: Outcome, view: View, size: tuple[int, int], score_thr: floa
 
 def _outline(mask: list | dict, window: Sequence[int], size: tuple[int, int]) -> str:
     """Return an SVG path around a mask and its holes."""
-    drawn = np.ascontiguousarray(draw_mask(mask, window, size[::-1]))
+    shares = coverage(mask, window, size[::-1])
+    # A mask that is thinner than a pixel here has to show too.
+    drawn = (shares > 0.4 * shares.max() + 1e-4).view(np.uint8)
     contours, _ = cv2.findContours(drawn, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     rings = (cv2.approxPolyDP(contour, 0.8, closed=True) for contour in contours)
     return "".join(f"M{' '.join(map(str, ring.ravel().tolist()))}Z" for ring in rings)

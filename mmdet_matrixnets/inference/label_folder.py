@@ -20,6 +20,7 @@ from .sources import is_video
 # A format's folder of images, and the pattern of an image's label file, if each has one.
 _LAYOUTS = {
     "yolo": ("images/", "labels/{}.txt"),
+    "yolo-obb": ("images/", "labels/{}.txt"),
     "voc": ("JPEGImages/", "Annotations/{}.xml"),
     "labelme": ("", "{}.json"),
     "coco": ("images/", None),
@@ -128,13 +129,15 @@ class LabelFolder(Sink):
 def _label_text(kind: str, found: Detections, file_name: str) -> str:
     if kind == "labelme":
         return json.dumps(found.to_labelme(file_name), indent=2, ensure_ascii=False)
+    if kind == "yolo-obb":
+        return found.to_yolo_obb()
     return found.to_yolo() if kind == "yolo" else found.to_voc(file_name)
 
 
 def _class_lists(kind: str, classes: list[str]) -> dict[str, str]:
     """Return the files that name the classes."""
     lines = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
-    if kind == "yolo":
+    if kind.startswith("yolo"):
         description = {"train": "images", "names": dict(enumerate(classes))}
         text = yaml.safe_dump(description, allow_unicode=True, sort_keys=False)
         return {"data.yaml": text, "classes.txt": lines}

@@ -8,13 +8,12 @@ from typing import Any
 import cv2
 
 from ..files import OutputFolder
-from ..results import Detections, drawing
+from ..results import Detections, drawing, sheets
 from .sources import is_video
 from .video import measure_video, writing_video
 
 PICTURES = "pictures"
 _QUALITY = (cv2.IMWRITE_JPEG_QUALITY, 90)
-_JPEG_SIDE = 65_000  # The format holds little more.
 
 
 class Sink(ExitStack):
@@ -86,12 +85,9 @@ class Pictures(Sink):
         return [_picture_name(name, page if pages > 1 else None) for page in range(pages)]
 
     def add(self, name: str, found: Detections) -> None:
-        origin = found.origin
-        scene = drawing.draw(origin.read(), found.filter(self._score_thr))
+        found, origin = found.filter(self._score_thr), found.origin
         if origin.frame is None or origin.path is None:
-            if max(origin.shape) > _JPEG_SIDE:
-                factor = _JPEG_SIDE / max(origin.shape)
-                scene = cv2.resize(scene, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+            scene = sheets.picture(origin.read(), found)
             with self._out.writing(_picture_name(name, origin.page), durable=False) as partial:
                 partial.write_bytes(cv2.imencode(".jpg", scene, _QUALITY)[1].tobytes())
             return
@@ -101,7 +97,7 @@ class Pictures(Sink):
             rate = measure_video(origin.path)[1] / self._frame_step
             self._write = self._video.enter_context(writing_video(partial, rate, origin.shape))
             self._video_name = name
-        self._write(scene)
+        self._write(drawing.draw(origin.read(), found))
 
 
 def _picture_name(name: str, page: int | None) -> str:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
+from pycocotools import mask as mask_utils
 
-from ..datasets.run_lengths import Patch, decode, encode
+from ..datasets.run_lengths import Patch, encode
 from ..errors import InputError
-from . import drawing, label_formats, masks
+from . import drawing, label_formats, masks, sheets
 from .origin import Origin
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Detections:
         boxes: np.ndarray,
         scores: np.ndarray,
         labels: np.ndarray,
-        mask_arrays: np.ndarray | None,
+        mask_arrays: np.ndarray | list[dict] | None,
         classes: Sequence[str],
         category_ids: Sequence,
         origin: Origin,
@@ -56,10 +57,11 @@ class Detections:
         """Name and sort a model's output.
 
         Args:
-            mask_arrays: (N, H, W) booleans over the image, or (N, h, w) probabilities in each box.
+            mask_arrays: (N, H, W) booleans over the image, (N, h, w) probabilities in each box, or
+                run lengths.
         """
-        if mask_arrays is None:
-            rles = None
+        if not isinstance(mask_arrays, np.ndarray):
+            rles = mask_arrays
         elif mask_arrays.dtype.kind == "f":
             pairs = zip(mask_arrays, boxes.tolist(), strict=True)
             rles = [masks.paste(mask, box, origin.shape) for mask, box in pairs]
@@ -104,13 +106,9 @@ class Detections:
         if self.run_lengths is None:
             return None
         dense = np.zeros((len(self), *self.origin.shape), bool)
-        for mask, (pixels, x, y) in zip(dense, self.mask_patches(), strict=True):
-            mask[y : y + pixels.shape[0], x : x + pixels.shape[1]] = pixels
+        for mask, rle in zip(dense, self.run_lengths, strict=True):
+            mask[:] = mask_utils.decode(rle)
         return dense
-
-    def mask_patches(self) -> Iterator[Patch]:
-        """Yield each mask as the booleans around it, with the x and y of their first pixel."""
-        return map(decode, self.run_lengths or ())
 
     @cached_property
     def rotated_boxes(self) -> np.ndarray | None:
@@ -124,9 +122,15 @@ class Detections:
         rows = map(masks.rotated_box, self.run_lengths, self.boxes.tolist())
         return np.array(list(rows), np.float32).reshape(-1, 5)
 
-    def plot(self, image: np.ndarray | None = None) -> Image.Image:
-        """Draw the objects on their image, or on other BGR bytes of its size."""
-        drawn = drawing.draw(self.origin.read() if image is None else image, self)
+    def plot(self, image: np.ndarray | None = None, *, full_size: bool = False) -> Image.Image:
+        """Draw the objects on their image, or on other BGR bytes of its size.
+
+        Args:
+            full_size: Keep the size of a large image. By default it is shown as an overview, with
+                crops around the objects that are too small to be seen in that.
+        """
+        image = self.origin.read() if image is None else image
+        drawn = drawing.draw(image, self) if full_size else sheets.picture(image, self)
         return Image.fromarray(drawn[..., ::-1])
 
     def to_supervision(self) -> "supervision.Detections":

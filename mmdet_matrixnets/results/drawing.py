@@ -1,12 +1,16 @@
 """The one renderer of boxes and masks."""
 
 import colorsys
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import cv2
 import numpy as np
 
+from ..datasets.coverage import cover, to_window
+from ..datasets.run_lengths import spans
 from ..errors import printable
 
 if TYPE_CHECKING:
@@ -17,6 +21,7 @@ Color = tuple[int, ...]
 DEFAULT_SCORE_THR = 0.3
 # A larger picture is looked at in parts, so its lines and letters grow no further.
 _LARGEST_VIEW = 1600
+_COLUMNS_AT_ONCE = 256
 
 
 def color_of(number: int) -> Color:
@@ -34,24 +39,32 @@ def draw(
     image: np.ndarray,
     found: "Detections",
     captions: Sequence[str] | None = None,
-    colors: Sequence[Color] | None = None,
+    window: Sequence[int] | None = None,
+    zoom: float = 1.0,
+    text_size: int | None = None,
 ) -> np.ndarray:
     """Return a copy of BGR bytes with the objects on it.
+
+    Boxes have their class's colour, and each mask has its own.
 
     Args:
         captions: By default, each object's name and score. A caption is left out if it is empty,
             or if it would cover that of an object further up the list.
-        colors: RGB. By default, boxes have their class's colour, and each mask has its own.
+        window: The (x1, y1, x2, y2) to show, if not the whole image.
+        zoom: Shrinks the pixels, but not the lines and letters.
+        text_size: In pixels of the result. By default it follows the result's size.
     """
-    scene = image.copy()
-    if not len(found):
+    x1, y1, x2, y2 = window = window or (0, 0, *image.shape[1::-1])
+    shape = [max(round(side * zoom), 1) for side in (y2 - y1, x2 - x1)]
+    scene = cv2.resize(image[y1:y2, x1:x2], shape[::-1], interpolation=cv2.INTER_AREA)
+    corners = to_window(found.boxes, window, shape).reshape(-1, 4)
+    rows = np.flatnonzero(((corners[:, 2:] > 0) & (corners[:, :2] < shape[::-1])).all(1)).tolist()
+    if not rows:
         return scene
     import supervision as sv  # It takes half a second.
 
-    for number, (pixels, x, y) in enumerate(found.mask_patches()):
-        window = scene[y : y + pixels.shape[0], x : x + pixels.shape[1]]
-        tint = np.array((colors[number] if colors else color_of(number))[::-1], np.uint16)
-        window[pixels] = (3 * window[pixels].astype(np.uint16) + 2 * tint) // 5
+    for row in rows if found.run_lengths else ():
+        _tint(scene, to_window(spans(found.run_lengths[row]), window, shape), color_of(row))
     if captions is None:
         captions = [
             f"{_legible(printable(name), category)} {score:.2f}"
@@ -59,14 +72,19 @@ def draw(
                 found.names, found.category_ids, found.scores.tolist(), strict=True
             )
         ]
-    palette = [sv.Color(*rgb) for rgb in colors or map(color_of, found.labels.tolist())]
+    palette = [sv.Color(*color_of(label)) for label in found.labels[rows].tolist()]
     style: Any = {"color": sv.ColorPalette(palette), "color_lookup": sv.ColorLookup.CLASS}
-    boxes: Any = sv.Detections(found.boxes.astype(np.float32), class_id=np.arange(len(found)))
-    size = max(min(max(image.shape), _LARGEST_VIEW) // 70, 10)
-    scene = sv.BoxAnnotator(thickness=max(size // 7, 1), **style).annotate(scene, boxes[::-1])
+    size = text_size or max(min(max(shape), _LARGEST_VIEW) // 70, 10)
+    thickness = max(size // 7, 1)
+    # The frame of a thin object stands off from it, so as not to hide it.
+    corners = corners[rows]
+    is_thin = (corners[:, 2:] - corners[:, :2]).min(1, keepdims=True) < 8 * thickness
+    corners += is_thin * (thickness + 1) * np.array([-1, -1, 1, 1])
+    boxes: Any = sv.Detections(corners.astype(np.float32), class_id=np.arange(len(rows)))
+    scene = sv.BoxAnnotator(thickness=thickness, **style).annotate(scene, boxes[::-1])
 
-    texts = [_legible(printable(caption), "?") for caption in captions]
-    shown, boxes.xyxy = _place_captions(found.boxes, texts, size, image.shape[1])
+    texts = [_legible(printable(captions[row]), "?") for row in rows]
+    shown, boxes.xyxy = _place_captions(corners, texts, size, shape[1])
     style |= {"text_color": sv.Color.BLACK, "text_padding": 2}
     if all(text.isascii() for text in texts):  # OpenCV's own font is many times faster.
         writer: Any = sv.LabelAnnotator(text_scale=size / 30, **style)
@@ -76,13 +94,27 @@ def draw(
     return writer.annotate(scene, boxes[shown], [texts[row] for row in shown])
 
 
+def _tint(scene: np.ndarray, points: np.ndarray, color: Color) -> None:
+    """Colour each pixel that a mask's spans touch, so that a thin mask shows at any zoom."""
+    boxes, tint = points.reshape(-1, 4), np.array(color[::-1], np.uint16)
+    if not len(boxes):
+        return
+    for left in range(max(int(boxes[0, 0]), 0), math.ceil(boxes[-1, 2]), _COLUMNS_AT_ONCE):
+        strip = scene[:, left : left + _COLUMNS_AT_ONCE]
+        shares, x, y = cover(boxes - (left, 0, left, 0), strip.shape[:2])
+        part, inside = strip[y : y + shares.shape[0], x : x + shares.shape[1]], shares > 1e-3
+        part[inside] = (3 * part[inside].astype(np.uint16) + 2 * tint) // 5
+
+
 def _place_captions(
     boxes: np.ndarray, texts: list[str], size: int, image_width: int
 ) -> tuple[list[int], np.ndarray]:
     """Return which captions find room, and (N, 4) boxes above whose corner each one stands."""
     widths = size * np.array([0.58 * len(t) + 0.2 * (len(t.encode()) - len(t)) for t in texts]) + 4
     left = np.minimum(boxes[:, 0], image_width - widths).clip(0)
-    foot = boxes[:, 1].clip(size + 2)
+    # With no room above it, the caption of a low object goes below, where it hides none of it.
+    is_below = (boxes[:, 1] < size + 2) & (boxes[:, 3] < 3 * size)
+    foot = np.where(is_below, boxes[:, 3] + size + 2, boxes[:, 1]).clip(size + 2)
     shown: list[int] = []
     for row in np.flatnonzero([bool(text) for text in texts]).tolist():
         beside = (left[shown] >= left[row] + widths[row]) | (left[row] >= (left + widths)[shown])

@@ -77,7 +77,9 @@ def yolo(found: "Detections") -> str:
 
 def yolo_obb(found: "Detections") -> str:
     rows = [] if found.rotated_boxes is None else found.rotated_boxes.tolist()
-    return _yolo_rows(found, (cv2.boxPoints((row[:2], row[2:4], row[4])) for row in rows))
+    corners = (cv2.boxPoints((row[:2], row[2:4], row[4])) for row in rows)
+    # The format has no place for a corner outside the image.
+    return _yolo_rows(found, (each.clip(0, found.origin.shape[::-1]) for each in corners))
 
 
 def voc(found: "Detections", file_name: str) -> str:

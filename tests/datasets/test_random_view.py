@@ -56,3 +56,11 @@ def test_a_scrap_is_ignored_and_flips_can_be_off():
             if 0 < box[0] < 60:
                 assert view["img"][int(box[1]) + 10, int(box[0]) + 2].tolist() == [0, 255, 255]
     assert outcomes == {False, True}
+
+
+def test_a_slanted_line_that_is_thinner_than_the_masks_cells_keeps_its_area():
+    data = scene((0, 0, 600, 600), (600, 600))
+    line = [[2, 0, 600, 598, 598, 600, 0, 2]]
+    data["gt_masks"] = LazyMasks([line], (600, 600), (600, 600))
+    view = RandomView((600, 600), zoom=1, stretch=1)(data)
+    np.testing.assert_allclose(view["gt_masks"].masks.mean(), 4 * 598 / 600**2, rtol=0.02)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as mask_utils
 
-from mmdet_matrixnets.datasets.run_lengths import Patch, decode, encode
+from mmdet_matrixnets.datasets.run_lengths import Patch, encode, spans
 from mmdet_matrixnets.results import Detections
 from mmdet_matrixnets.results.origin import Origin
 
@@ -39,9 +39,10 @@ def test_run_lengths_of_a_patch_are_pycocotools(pixels, margins):
     whole = np.pad(pixels, [(top, bottom), (left, right)])
     rle = encode(Patch(pixels, left, top), whole.shape)
     assert rle["counts"] == mask_utils.encode(np.asfortranarray(whole))["counts"].decode()
-    part, x, y = decode(rle)
-    assert part.sum() == whole.sum()
-    assert np.array_equal(part, whole[y : y + part.shape[0], x : x + part.shape[1]])
+    drawn = np.zeros(whole.shape, int)
+    for x1, y1, x2, y2 in spans(rle):
+        drawn[y1:y2, x1:x2] += 1
+    assert np.array_equal(drawn, whole)
 
 
 def test_indexing_and_filtering_keep_all_fields_together():

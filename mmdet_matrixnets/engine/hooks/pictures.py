@@ -11,8 +11,9 @@ from mmengine.dist import barrier
 from mmengine.hooks import Hook
 
 from ...datasets.images import read_image
+from ...datasets.lazy_masks import LazyMasks
 from ...files import OutputFolder
-from ...results import Detections, drawing
+from ...results import Detections, drawing, sheets
 from ...results.origin import Origin
 
 
@@ -54,13 +55,13 @@ class PicturesHook(Hook):
                 continue
             image = read_image(sample.img_path, dataset.metainfo.get("pixel_range"))
             found = _detections(sample.pred_instances, classes, image).filter(self._score_thr)
-            sides = [drawing.draw(image, found)]
+            truth = None
             if "bboxes" in sample.get("gt_instances", ()):
                 truth = _detections(sample.gt_instances, classes, image)
-                sides.insert(0, drawing.draw(image, truth, truth.names))
+            scene = sheets.picture(image, found, truth)
             name = self._names[sample.img_path]
             with self._out.writing(name, durable=False) as partial:
-                partial.write_bytes(cv2.imencode(name[-4:], np.hstack(sides))[1].tobytes())
+                partial.write_bytes(cv2.imencode(name[-4:], scene)[1].tobytes())
 
 
 def _detections(instances: Any, classes: list[str], image: np.ndarray) -> Detections:
@@ -68,7 +69,9 @@ def _detections(instances: Any, classes: list[str], image: np.ndarray) -> Detect
     boxes = getattr(instances.bboxes, "tensor", instances.bboxes).float().numpy()
     scores = instances.scores.float().numpy() if "scores" in instances else np.ones(len(boxes))
     masks = instances.get("masks")
-    if masks is not None:
+    if isinstance(masks, LazyMasks):
+        masks = masks.run_lengths()
+    elif masks is not None:
         masks = masks.to_ndarray() if hasattr(masks, "to_ndarray") else masks.numpy()
     labels, origin = instances.labels.numpy(), Origin(image.shape[:2])
     return Detections.of_arrays(boxes, scores, labels, masks, classes, range(len(classes)), origin)
