@@ -112,7 +112,7 @@ def test_detections_are_those_of_the_whole_image(name, device, monkeypatch):
     model = lively(build_model(ALIGNED if name == "masks" else name, options)).to(device)
     # GroupNorm sees windows, so it gives the same only while the image fits into one.
     pixels = noise(200, 500)
-    with torch.backends.cudnn.flags(allow_tf32=False):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         found, expected = predict_in_bands(model, pixels, 1), predict_whole(model, pixels)
     assert len(found) == len(expected) > 5
     assert_close(found.scores, expected.scores, atol=1e-6, rtol=1e-3)

@@ -33,7 +33,12 @@ def _probe(step: Step, axis: int) -> Reach:
     probes = [x.new_ones(1, x.shape[1], *shape) for x in step.samples]
     for probe in probes:
         probe.narrow(axis, _THIRD, _THIRD).fill_(torch.nan)
-    touched = step.call(*probes).isnan().movedim(axis, 0).flatten(1).any(1)
+    # Some of cuDNN's algorithms work on tiles or spectra, and would carry a NaN further.
+    was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        touched = step.call(*probes).isnan().movedim(axis, 0).flatten(1).any(1)
+    finally:
+        torch.backends.cudnn.enabled = was_enabled
     taken, given = Fraction(3 * _THIRD, len(touched)).as_integer_ratio()
     if step.window or touched[0] or touched[-1]:
         return Reach(taken, given, None)
