@@ -99,7 +99,9 @@ def measure(case: Case, device: torch.device, in_turns: bool = True) -> list[str
 
     def cells(pair: Mapping[str, Callable[[], object]]) -> list[str]:
         groups = [pair] if in_turns else [{name: call} for name, call in pair.items()]
-        peer, ours = (t for group in groups for t in timing.compare(group, device).values())
+        seconds = 1.0 if device.type == "cpu" else 0.25
+        times = (timing.compare(group, device, seconds=seconds) for group in groups)
+        peer, ours = (time for group in times for time in group.values())
         return timing.versus(peer, ours)
 
     with torch.no_grad():

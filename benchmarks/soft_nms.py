@@ -89,7 +89,7 @@ def hard_rows() -> Iterator[list[object]]:
 
 def gpu_rows(device: torch.device) -> Iterator[list[object]]:
     """The peers copy the batch to the CPU and the result back, as mmcv does for Soft-NMS."""
-    for images, count in [(8, 5_000), (1, 5_000), (8, 500), (32, 9_000)]:
+    for images, count in [(8, 5_000), (1, 5_000), (8, 500), (32, 2_000)]:
         each = [clustered(count, 8, 50, seed) for seed in range(images)]
         batch = [torch.stack(tensors).to(device) for tensors in zip(*each, strict=True)]
         calls: dict[str, Callable[[], object]] = {

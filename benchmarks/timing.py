@@ -5,7 +5,8 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -59,9 +60,9 @@ def speedup(peer: float | None, ours: float | None, decimals: int = 1) -> str:
     return NOT_MEASURED if peer is None or ours is None else f"{peer / ours:,.{decimals}f}x"
 
 
-def versus(peer: float | None, ours: float | None) -> list[str]:
+def versus(peer: float | None, ours: float | None, decimals: int = 1) -> list[str]:
     """Returns the table cells for a peer's time, ours, and the speed-up."""
-    return [milliseconds(peer), milliseconds(ours), speedup(peer, ours)]
+    return [milliseconds(peer), milliseconds(ours), speedup(peer, ours, decimals)]
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -69,6 +70,19 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def despite_errors(rows: Callable[..., Iterable], cases: Iterable, *args: object) -> Iterator:
+    """Yields ``rows(case, *args)`` for each case, and exits only at the end if some have failed."""
+    failed = []
+    for case in cases:
+        try:
+            yield from rows(case, *args)
+        except Exception:
+            traceback.print_exc()
+            failed.append(case)
+    if failed:
+        raise SystemExit(f"These could not be measured: {failed}")
 
 
 def hardware(device: torch.device | str = "cpu") -> str:
@@ -86,15 +100,25 @@ def hardware(device: torch.device | str = "cpu") -> str:
     return ", ".join(parts)
 
 
-def start(description: str | None) -> torch.device:
-    """Reads ``--device`` and ``--threads``, prints the hardware, and returns the device."""
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    """Returns a parser of ``--device`` and ``--threads``."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", default="cpu", type=torch.device, help="cpu or cuda")
     parser.add_argument("--threads", type=int, help="CPU threads, for the peers too")
+    return parser
+
+
+def start_with(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Reads the arguments, applies those of :func:`make_parser`, and prints the hardware."""
     args = parser.parse_args()
     if args.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and PyTorch finds none")
     if args.threads:
         torch.set_num_threads(args.threads)
     print(f"\nMeasured on {hardware(args.device)}.")
-    return args.device
+    return args
+
+
+def start(description: str | None) -> torch.device:
+    """Starts a benchmark that has no arguments of its own, and returns the device."""
+    return start_with(make_parser(description)).device

@@ -82,6 +82,11 @@ def noise_batch(batch_size: int, height: int, width: int, boxes_per_image: int) 
     return {"inputs": list(images), "data_samples": samples}
 
 
+def images_per_step(device: torch.device) -> int:
+    """A batch size that keeps a device busy."""
+    return 1 if device.type == "cpu" else 4
+
+
 def _sample(shape: tuple[int, int], boxes: Tensor, labels: Tensor) -> DetDataSample:
     outlines = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].double().numpy()
     masks = PolygonMasks([[outline] for outline in outlines], *shape)
@@ -129,7 +134,6 @@ def tuned(model: nn.Module) -> nn.Module:
 
 def inference(model: nn.Module, batch: dict, amp: bool = False) -> Call:
     """From an image's bytes to its final boxes, and masks."""
-
     device = next(model.parameters()).device
 
     def call() -> object:
@@ -146,4 +150,6 @@ def training(model: nn.Module, cfg: Config, batch: dict, amp: bool = False) -> C
     device = next(model.parameters()).device
     optimizer = build_optim_wrapper(model, adapt_wrapper(wrapper, device.type))
     merge_equal_groups(optimizer.optimizer)
+    for group in optimizer.optimizer.param_groups:
+        group["lr"] = 0.0  # Without a warm-up, the weights would diverge and change the work.
     return lambda: model.train_step(copy.deepcopy(batch), optimizer)
