@@ -55,4 +55,4 @@ bench: setup
 	@for name in models soft_nms roi_align data_reading evaluation; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 gpu-check: setup
-	@PYTHON=$(BIN)/python benchmarks/gpu_check.sh
+	@PYTHON=$(BIN)/python benchmarks/gpu_check.sh $(PARTS)

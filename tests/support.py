@@ -25,10 +25,8 @@ FAMILIES = [
 ]
 SMALL = FAMILIES[0]
 ALIGNED = "xaligned_r18_x19"
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 # Shrinks a one-stage model until a step takes a moment, and downloads nothing.
 TINY = {
     "model.backbone.init_cfg": None,
@@ -50,6 +48,17 @@ def edit(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
+
+
+def cut_corners(scenes):
+    """Make each outline of a folder of scenes a triangle, which counts as a mask."""
+
+    def cut(content):
+        for entry in content["annotations"]:
+            entry["segmentation"] = [entry["segmentation"][0][:6]]
+
+    for split in ("train", "val"):
+        edit(scenes / f"annotations/{split}.json", cut)
 
 
 def as_options(options):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ALIGNED, SMALL, edit, quick_settings
+from support import ALIGNED, SMALL, cut_corners, quick_settings
 from torch.testing import assert_close
 
 from mmdet_matrixnets import Detector, InputError, evaluate, train
@@ -134,12 +134,7 @@ def test_a_timed_run_and_its_resume_share_the_minutes(scenes, tmp_path, monkeypa
 
 
 def test_it_learns_boxes_and_masks_and_exports_them(data, tmp_path):
-    def cut_a_corner(content):
-        for entry in content["annotations"]:
-            entry["segmentation"] = [entry["segmentation"][0][:6]]
-
-    for split in ("train", "val"):
-        edit(data / f"annotations/{split}.json", cut_a_corner)
+    cut_corners(data)
     mask_head = {"model.mask_head.in_channels": 16, "model.mask_head.conv_out_channels": 16}
     still = {f"train_dataloader.dataset.pipeline.3.{key}": 1 for key in ("zoom", "stretch")}
     changes = QUICK | mask_head | still | {"train_cfg.max_iters": 200, "train_cfg.val_at": []}
