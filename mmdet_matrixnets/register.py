@@ -5,6 +5,15 @@ from .compat.imports import importing_the_stack
 with importing_the_stack():
     from . import engine, evaluation, models
     from .checkpoints import schemes
-    from .datasets import coco_dataset, random_view, transforms
+    from .datasets import coco_dataset, pool_sampler, random_view, transforms
 
-__all__ = ["coco_dataset", "engine", "evaluation", "models", "random_view", "schemes", "transforms"]
+__all__ = [
+    "coco_dataset",
+    "engine",
+    "evaluation",
+    "models",
+    "pool_sampler",
+    "random_view",
+    "schemes",
+    "transforms",
+]

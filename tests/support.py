@@ -17,6 +17,8 @@ from mmengine.structures import InstanceData
 
 from mmdet_matrixnets import register  # noqa: F401
 from mmdet_matrixnets.config import load_config
+from mmdet_matrixnets.datasets.generated import write_generated
+from mmdet_matrixnets.datasets.scenes import SCENE_CLASSES, draw_scene
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = [
@@ -140,3 +142,7 @@ def launch(script, *args):
     if torch.cuda.device_count() < 2:
         env["CUDA_VISIBLE_DEVICES"] = ""
     subprocess.run([ROOT / "tools" / script, *args], env=env, check=True, timeout=600)
+
+
+def write_scenes(root, counts, side):
+    write_generated(root, counts, list(SCENE_CLASSES), lambda rng: draw_scene(rng, side))

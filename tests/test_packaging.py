@@ -12,9 +12,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, SMALL, as_options, quick_settings
+from support import ROOT, SMALL, as_options, quick_settings, write_scenes
 
-from mmdet_matrixnets.datasets.scenes import write_scenes
 from mmdet_matrixnets.ops import _library
 
 # Answers setup.py's questions, and fails to compile.

@@ -49,7 +49,8 @@ class CocoFileDataset(CocoDataset):
             refusing the file.
         cached_steps: Keep each image as this many first steps of the pipeline leave it. They must
             draw no random numbers, and the next step must not change its input.
-        cache_mb: The most memory for that, in each process. Further images are read anew.
+        cache_mb: The most memory for that, in each process. The image that was used longest
+            ago makes room for a new one.
         parsed: The content of ``ann_file``, if the caller has read it already.
     """
 
@@ -83,10 +84,12 @@ class CocoFileDataset(CocoDataset):
         if not self._cached_steps:
             return super().prepare_data(idx)
         steps = self.pipeline.transforms
-        if (data := self._cache.get(idx)) is None:
+        if (data := self._cache.pop(idx, None)) is None:
             data = Compose(steps[: self._cached_steps])(self.get_data_info(idx))
-            if data["img"].nbytes <= self._room:
-                self._cache[idx], self._room = data, self._room - data["img"].nbytes
+            self._room -= data["img"].nbytes
+            while self._room < 0 and self._cache:
+                self._room += self._cache.pop(next(iter(self._cache)))["img"].nbytes
+        self._cache[idx] = data
         return Compose(steps[self._cached_steps :])(dict(data))
 
     @without_collection()

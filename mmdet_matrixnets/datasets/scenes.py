@@ -1,54 +1,20 @@
-"""Generated scenes of wide, tall and square objects on clutter, for the demo."""
-
-import json
-from pathlib import Path
+"""Generated scenes of wide, tall and square objects on clutter."""
 
 import cv2
 import numpy as np
 
-from ..files import OutputFolder
+from .generated import Objects
 
 # Class -> the ranges of its width and height, as shares of the scene's side. Colours are random,
 # so that a detector has to tell the classes apart by shape and pattern.
-_CLASSES = {
+SCENE_CLASSES = {
     "beam": ((0.35, 0.9), (0.06, 0.14)),
     "post": ((0.06, 0.14), (0.35, 0.9)),
     "crate": ((0.16, 0.36), (0.16, 0.36)),
 }
 
 
-def write_scenes(root: Path, counts: dict[str, int], side: int = 160, seed: int = 0) -> None:
-    """Write a COCO-format folder with ``counts[split]`` different square scenes per split."""
-    rng = np.random.default_rng(seed)
-    out = OutputFolder(root, "--work-dir")
-    categories = [{"id": index, "name": name} for index, name in enumerate(_CLASSES, 1)]
-    for split, count in counts.items():
-        images: list[dict] = []
-        annotations: list[dict] = []
-        for image_id in range(1, count + 1):
-            image, objects = draw_scene(rng, side)
-            name = f"{split}_{image_id:04d}.png"
-            with out.writing(f"images/{name}", durable=False) as partial:
-                partial.write_bytes(cv2.imencode(".png", image)[1].tobytes())
-            images.append({"id": image_id, "file_name": name, "width": side, "height": side})
-            for label, box in objects:
-                x1, y1, x2, y2 = box[0], box[1], box[0] + box[2], box[1] + box[3]
-                annotations.append(
-                    {
-                        "id": len(annotations) + 1,
-                        "image_id": image_id,
-                        "category_id": label + 1,
-                        "bbox": box,
-                        "area": box[2] * box[3],
-                        "segmentation": [[x1, y1, x2, y1, x2, y2, x1, y2]],
-                        "iscrowd": 0,
-                    }
-                )
-        content = {"images": images, "annotations": annotations, "categories": categories}
-        out.write_text(f"annotations/{split}.json", json.dumps(content), durable=False)
-
-
-def draw_scene(rng: np.random.Generator, side: int) -> tuple[np.ndarray, list[tuple[int, list]]]:
+def draw_scene(rng: np.random.Generator, side: int) -> tuple[np.ndarray, Objects]:
     """Return a BGR image, and the label and xywh box of each object in it."""
     image = cv2.resize(rng.integers(40, 200, (5, 5, 3), np.uint8), (side, side))
     for _ in range(14):
@@ -62,8 +28,8 @@ def draw_scene(rng: np.random.Generator, side: int) -> tuple[np.ndarray, list[tu
 
     objects = []
     taken = np.zeros((side, side), bool)
-    for label in rng.integers(0, len(_CLASSES), 7).tolist():
-        name, ranges = list(_CLASSES.items())[label]
+    for label in rng.integers(0, len(SCENE_CLASSES), 7).tolist():
+        name, ranges = list(SCENE_CLASSES.items())[label]
         width, height = (int(rng.uniform(*shares) * side) for shares in ranges)
         x, y = rng.integers(0, (side - width, side - height)).tolist()
         region = np.s_[y : y + height, x : x + width]

@@ -62,8 +62,7 @@ class SeededBatchSampler:
         if isinstance(self.sampler, DefaultSampler | InfiniteSampler):
             self.sampler.seed = seed
         if isinstance(self.sampler, InfiniteSampler):
-            fresh = InfiniteSampler(self.sampler.dataset, self.sampler.shuffle, seed)
-            self.sampler.indices = iter(fresh)
+            self.sampler.indices = self.sampler._indices_of_rank()
 
     def __len__(self) -> int:
         return len(self._batches)

@@ -30,7 +30,9 @@ _FIRST_STRIDE_SIDE = 24
 _LEVELS = 5
 _MAX_EPOCHS, _MIN_STEPS = 300, 1000
 _SEEDED_STEPS = 10_000  # About the default time, on two cores.
-_CACHE_SHARE = 0.25
+_CACHE_SHARE, _MOST_CACHE_MB = 0.25, 2560
+# How many pixels may be decoded for each one that is trained on, on a CPU and on a GPU.
+_DECODED_PER_TRAINED = (4, 1)
 
 
 @dataclass
@@ -80,6 +82,7 @@ def fit_automatically(
     _step(cfg.train_dataloader, "RandomView").size = crop
     batch = options.cfg_options.get("train_dataloader.batch_size", batch)
     _fit_machine(cfg, batch)
+    _pool_images(cfg.train_dataloader, train, scaling, crop, on_gpu)
 
     step_pixels = batch * options.processes * math.prod(crop)
     steps_per_epoch = (
@@ -115,6 +118,11 @@ def _repeat_choices(cfg: Config, earlier: ConfigDict, options: TrainingOptions) 
     _use_resize(cfg, resize)
     _step(cfg.train_dataloader, "RandomView").update(view)
     _fit_machine(cfg, earlier.train_dataloader.batch_size)
+    order = earlier.train_dataloader.get("sampler", {})
+    if "pool" in order:
+        cfg.train_dataloader.sampler.update(
+            type="PoolSampler", pool=order.pool, visits=order.visits
+        )
     loop = earlier.train_cfg
     cfg.train_cfg.update({key: loop[key] for key in ("max_iters", "val_steps") if key in loop})
     cfg.train_cfg.minutes = options.minutes or loop.get("minutes")
@@ -199,9 +207,23 @@ def _fit_machine(cfg: Config, batch: int) -> None:
     sharers = max(workers, 1) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     cfg.train_dataloader.batch_size = batch
     cfg.train_cfg.freeze_norms = batch <= 2
-    cfg.train_dataloader.dataset.cache_mb = min(int(_CACHE_SHARE * memory) >> 20, 4096) // sharers
+    room = int(_CACHE_SHARE * memory / sharers) >> 20
+    cfg.train_dataloader.dataset.cache_mb = min(room, _MOST_CACHE_MB)
     for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
         loader.update(num_workers=workers, persistent_workers=workers > 0)
+
+
+def _pool_images(
+    loader: ConfigDict, train: Split, scaling: Scaling, crop: tuple[int, int], on_gpu: bool
+) -> None:
+    """If the images are large and overflow the cache, take several crops for each decoding."""
+    count = len(train.coco.images)
+    share = (loader.dataset.cache_mb << 20) / (3 * _pixels(train, scaling))
+    visits = _pixels(train, Scaling()) // (count * math.prod(crop) * _DECODED_PER_TRAINED[on_gpu])
+    if share < 1 and visits > 1:
+        # A pool may by chance have images of more than the mean size.
+        pool = max(int(0.8 * share * count), 1)
+        loader.sampler.update(type="PoolSampler", pool=pool, visits=visits)
 
 
 def _choose_length(

@@ -2,11 +2,10 @@ import shutil
 
 import cv2
 import pytest
-from support import SMALL, as_options, quick_settings
+from support import SMALL, as_options, quick_settings, write_scenes
 
 from mmdet_matrixnets import Detector
 from mmdet_matrixnets.cli import main
-from mmdet_matrixnets.datasets.scenes import write_scenes
 
 
 @pytest.fixture(scope="session")

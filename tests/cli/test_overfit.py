@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from support import FAMILIES
+from support import FAMILIES, write_scenes
 
 from mmdet_matrixnets.cli import main
-from mmdet_matrixnets.datasets.scenes import write_scenes
 
 
 @pytest.mark.slow
