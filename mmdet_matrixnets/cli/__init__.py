@@ -18,7 +18,7 @@ from types import ModuleType
 from ..errors import DivergenceError, InputError, printable
 
 _VERBS = {
-    "demo": "train and test a small model on generated scenes",
+    "demo": "train on generated strips, and find their long scratches whole",
     "train": "train a detector",
     "test": "evaluate a checkpoint",
     "predict": "detect objects in images, folders and videos",

@@ -12,7 +12,13 @@ from ..datasets.coco_file import CocoFile
 
 SIZE_RANGES = {"": (0, 1e10), "_s": (0, 32**2), "_m": (32**2, 96**2), "_l": (96**2, 1e10)}
 # Longer side / shorter side. A bin includes its lower edge and not its upper one.
-RATIO_BINS = {"1-1.5": (1, 1.5), "1.5-2.5": (1.5, 2.5), "2.5-3.5": (2.5, 3.5), "3.5+": (3.5, 1e10)}
+RATIO_BINS = {
+    "1-1.5": (1, 1.5),
+    "1.5-2.5": (1.5, 2.5),
+    "2.5-3.5": (2.5, 3.5),
+    "3.5+": (3.5, 1e10),
+    "10+": (10, 1e10),
+}
 
 
 @dataclass

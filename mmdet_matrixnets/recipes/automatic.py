@@ -11,6 +11,7 @@ from mmengine.device import get_device
 
 from ..checkpoints.embedded_config import parse_printed_config
 from ..compat.precision import has_fast_amp
+from ..datasets.colour import is_in_colour
 from ..datasets.scaling import MAX_INPUT_PIXELS, Scaling
 from ..datasets.split import Split
 from ..errors import InputError
@@ -23,6 +24,7 @@ DEFAULT_MINUTES = 30
 _THICKNESS = 10
 _MOST_ENLARGED, _SMALL_IMAGE = 2.0, 512
 _LEAST_CROP = 256
+_PHOTO_RATIO = 3
 _STEP_PIXELS = (400_000, 6_000_000)  # On a CPU, and on a GPU.
 # A layer must be the nearest to this share of the boxes, once they have been jittered.
 _LEAST_SHARE = 0.002
@@ -59,11 +61,11 @@ def fit_automatically(
     cfg: Config, train: Split, val: Split, options: TrainingOptions, resumed: dict | None
 ) -> list[str]:
     """Edit one of the ``xaligned`` configs, and return lines that say what was chosen and why."""
-    boxes, on_gpu = _Boxes.of(train), get_device() != "cpu"
     if resumed:
         _repeat_choices(cfg, ConfigDict(parse_printed_config(resumed["meta"]["cfg"])), options)
         return ["  All else is as the resumed run has it."]
-    step, scale_reason = _choose_scale(boxes, options.scale, on_gpu)
+    boxes, on_gpu = _Boxes.of(train), get_device() != "cpu"
+    step, scale_reason = _choose_scale(train, boxes, options.scale, on_gpu)
     scaling = Scaling.of(step) or Scaling()
     boxes = boxes.scaled(scaling)
     crop = _choose_crop(boxes, on_gpu)
@@ -143,26 +145,36 @@ def _use_resize(cfg: Config, resize: dict) -> None:
         step.update(resize)
 
 
-def _choose_scale(boxes: _Boxes, given: float | None, on_gpu: bool) -> tuple[dict, str]:
+def _choose_scale(
+    train: Split, boxes: _Boxes, given: float | None, on_gpu: bool
+) -> tuple[dict, str]:
     """Return the config of the resize that makes the thinnest boxes visible, and the reason."""
     if given is not None:
         return {"type": "ScaleImage", "factor": float(given)}, f"{given:g}, as --scale says"
     thin, longest = boxes.sizes.min(1), boxes.frames.max(1)
     typical = float(np.median(longest))
     wanted = _THICKNESS * (1.6 if on_gpu else 1)
-    # Photographs show a like scene at any resolution, while scans keep their pixels' size.
-    is_fixed = np.log(thin).std() < np.log(thin / longest).std() - 0.05
+    is_fixed = _has_fixed_scale(train, thin, longest)
     thinnest = np.quantile(thin if is_fixed else thin * typical / longest, 0.1)
     least = min(_SMALL_IMAGE * (1.5 if on_gpu else 1) / typical, max(_LEAST_CROP / typical, 1))
     most = max(1, min(_MOST_ENLARGED, 2 * _SMALL_IMAGE / typical))
     largest = (boxes.frames.prod(1) * (1 if is_fixed else (typical / longest) ** 2)).max()
     most = min(most, math.sqrt(MAX_INPUT_PIXELS / 2 / largest))
-    factor = float(np.clip(wanted / thinnest, min(least, most), most))
+    factor = round(float(np.clip(wanted / thinnest, min(least, most), most)), 2)
     outcome = f"nine boxes in ten are then at least {thinnest * factor:.0f} pixels thick"
     if is_fixed:
-        return {"type": "ScaleImage", "factor": round(factor, 2)}, f"{factor:.2f}; {outcome}"
+        return {"type": "ScaleImage", "factor": factor}, f"{factor:g} at any size; {outcome}"
     side = 32 * max(round(factor * typical / 32), 1)
     return {"type": "ScaleImage", "long_side": side}, f"a longer side of {side}; {outcome}"
+
+
+def _has_fixed_scale(train: Split, thin: np.ndarray, longest: np.ndarray) -> bool:
+    """Whether a pixel has one size, as in scans, or a larger image shows a like scene."""
+    if np.log(longest).std() > 0.05:
+        return np.log(thin).std() < np.log(thin / longest).std() - 0.05
+    # Images of one size train alike under either rule, so it matters only for later ones.
+    height, width = (train.coco.images[0][side] for side in ("height", "width"))
+    return max(height / width, width / height) > _PHOTO_RATIO or not is_in_colour(train)
 
 
 def _choose_crop(boxes: _Boxes, on_gpu: bool) -> tuple[int, int]:

@@ -3,24 +3,21 @@
 from collections import Counter
 from statistics import median
 
-import numpy as np
 from mmengine.config import Config, ConfigDict
 from mmengine.device import get_device
 
 from ..checkpoints.embedded_config import read_embedded_config
 from ..config import load_config, predicts_masks
 from ..datasets.coco_file import covered_area
-from ..datasets.images import read_image
+from ..datasets.colour import is_in_colour
 from ..datasets.split import Split
 from ..errors import InputError
 from .options import TrainingOptions
 
 _TUNED, _FROZEN, _LIGHT = "xaligned_r18_x19", "xaligned_dinov2s_x19", "xaligned_mnv4_x19"
 _CONFIG_OF = {"ResNet": _TUNED, "FrozenViTBackbone": _FROZEN, "TimmBackbone": _LIGHT}
-_SAMPLED_MASKS, _SAMPLED_IMAGES = 500, 12
+_SAMPLED_MASKS = 500
 _FEW_OBJECTS = 1000
-# The mean gap between a pixel's highest and lowest channel. Scans and sensors stay below it.
-_LEAST_CHROMA = 10
 
 
 def choose_model(
@@ -71,18 +68,12 @@ def _choose_trunk(options: TrainingOptions, train: Split) -> tuple[str, str]:
         return _LIGHT, "MobileNetV4, as --light says"
     objects = Counter(entry["category_id"] for entry in train.coco.annotations)
     typical = int(median(objects.values()))
-    if typical < _FEW_OBJECTS and _is_in_colour(train):
+    if typical < _FEW_OBJECTS and is_in_colour(train):
         why = f"these are colour photographs, with only {typical:,} objects in a typical class"
         return _FROZEN, f"a frozen DINOv2, as {why}"
     if get_device() != "cpu":
         return _TUNED, "ResNet-18, tuned on your images"
     return _LIGHT, "MobileNetV4, tuned on your images, as it takes the most steps on a CPU"
-
-
-def _is_in_colour(split: Split) -> bool:
-    paths = split.image_paths()
-    images = map(read_image, paths[:: 1 + len(paths) // _SAMPLED_IMAGES])
-    return median(np.ptp(image[::8, ::8], axis=2).mean() for image in images) > _LEAST_CHROMA
 
 
 def _model_of(checkpoint: dict) -> ConfigDict:

@@ -45,7 +45,7 @@ class TestChoices:
     def test_strips_keep_their_detail_and_get_wide_crops_and_layers(self, tmp_path):
         cfg = planned(tmp_path, [((512, 8192), [(10, 10), (6, 400), (8, 6000)])], light=True)
         *_, resize, view, _ = cfg.train_dataloader.dataset.pipeline
-        assert (resize.long_side, view.size[0]) == (8192, 96)
+        assert (resize.factor, view.size[0]) == (1, 96)
         assert view.size[1] >= 6000
         assert {(1, 1), (1, 5), (1, 8)} <= set(cfg.model.layout.layers)
         assert (4, 1) not in cfg.model.layout.layers
@@ -60,6 +60,20 @@ class TestChoices:
             small_box = (60, 60) if name == "photos" else (10, 60)
             images = [((600, 800), [small_box]), ((2400, 3200), [large_box])]
             assert planned(tmp_path / name, images).test_dataloader.dataset.pipeline[1] == expected
+
+    def test_images_of_one_size_keep_one_scale_unless_they_are_in_colour(self, tmp_path, scenes):
+        photos = plan_training(TrainingOptions(data=scenes, work_dir=tmp_path / "run")).cfg
+        scans = planned(tmp_path, [((400, 400), [(10, 90)])])
+        assert "long_side" in photos.test_dataloader.dataset.pipeline[1]
+        assert scans.test_dataloader.dataset.pipeline[1] == {"type": "ScaleImage", "factor": 1}
+
+    def test_large_images_that_overflow_the_cache_are_pooled(self, tmp_path, monkeypatch):
+        images = [((3000, 4000), [(10, 10)])]
+        assert "pool" not in planned(tmp_path, images).train_dataloader.sampler
+        monkeypatch.setattr("mmdet_matrixnets.recipes.automatic._MOST_CACHE_MB", 50)
+        sampler = planned(tmp_path, images).train_dataloader.sampler
+        assert (sampler.type, sampler.pool) == ("PoolSampler", 1)
+        assert sampler.visits > 10
 
     def test_a_crop_stays_small_and_epochs_follow_the_batch(self, tmp_path):
         images = [((3000, 4000), [(2000, 2500), (14, 14), (14, 15)])]
