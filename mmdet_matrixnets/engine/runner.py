@@ -27,6 +27,7 @@ from ..compat.guards import guard_model
 from ..compat.precision import amp_dtype
 from ..files import replacing
 from ..models import check_layout
+from ..models.streaming import limit_whole_inputs
 from .amp import adapt_loop, adapt_wrapper
 from .hooks import DEFAULT_HOOKS
 from .joining import join_processes
@@ -95,6 +96,7 @@ class MatrixRunner(Runner):
         # The option's successor does not exist in every PyTorch that this package supports.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
         check_layout(model)
+        limit_whole_inputs(unwrap(model))
         if self.cfg.get("channels_last"):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not (self.distributed and _on_cpu()):

@@ -26,6 +26,7 @@ from ..datasets.scaling import at_scale
 from ..errors import InputError
 from ..models.roi_heads.box_masks import keep_masks_in_boxes
 from ..models.speedups import prepare_for_inference
+from ..models.streaming import limit_whole_inputs
 from .preparation import Preparation
 
 _COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -71,6 +72,7 @@ class Network:
         model.load_state_dict(state["state_dict"], strict=False)
         prepare_for_inference(model)
         keep_masks_in_boxes(model)
+        limit_whole_inputs(model)
         self.model = model.to(self.device)
         self._amp = amp and has_fast_amp(self.device)
         self._lock = threading.Lock()

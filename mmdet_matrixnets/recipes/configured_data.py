@@ -6,9 +6,10 @@ from pathlib import Path
 from mmdet.datasets import CocoDataset
 from mmengine.config import Config
 
-from ..config import nested_dicts
+from ..config import innermost, nested_dicts
 from ..datasets.classes import check_classes_cover
-from ..datasets.coco_file import CocoFile
+from ..datasets.coco_dataset import Parsed
+from ..datasets.coco_file import CocoFile, read_coco
 from ..datasets.text_files import read_json
 
 
@@ -23,14 +24,22 @@ def check_configured_classes(cfg: Config, loaders: Sequence[str]) -> None:
             check_classes_cover([classes] if isinstance(classes, str) else classes, coco, path)
 
 
-def configured_images(cfg: Config) -> list[Path]:
-    """Return the local training images that this package's reader will read."""
-    paths = []
+def read_configured_training_set(cfg: Config) -> tuple[list[Path], Parsed | None]:
+    """Return the local training images that this package's reader will read.
+
+    If they are those of one data set, also return its annotations, so that it need not read them.
+    """
+    paths, parsed = [], None
     for dataset in _datasets(cfg, ["train"], "CocoFileDataset"):
         if (path := _path(dataset, dataset.get("ann_file"))).is_file():
-            folder = _path(dataset, dataset.get("data_prefix", {}).get("img"))
-            paths += [folder / str(image.get("file_name")) for image in read_json(path)["images"]]
-    return list(filter(Path.is_file, paths))
+            coco, folder = (
+                read_coco(path),
+                _path(dataset, dataset.get("data_prefix", {}).get("img")),
+            )
+            paths += [folder / image["file_name"] for image in coco.images]
+            if dataset is innermost(cfg.train_dataloader.dataset):
+                parsed = Parsed(coco)
+    return list(filter(Path.is_file, paths)), parsed
 
 
 def use_pixel_range(cfg: Config, pixel_range: Sequence[float] | None) -> None:

@@ -1,10 +1,12 @@
 """``--data``: point a config, ours or MMDetection's, at the splits of a folder."""
 
+import math
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from mmdet.datasets import CocoDataset
+from mmdet.registry import MODELS
 from mmengine.config import Config, ConfigDict
 
 from ..config import innermost, nested_dicts, predicts_masks, set_num_classes
@@ -15,6 +17,7 @@ from ..datasets.split import Split
 from ..datasets.thin_boxes import describe_thin_boxes
 from ..errors import printable
 from ..models import decoding_of
+from ..models.streaming import check_whole
 
 
 def check_splits(
@@ -50,6 +53,15 @@ def check_scale(cfg: Config, train: Split) -> list[str]:
     if scaling is None:
         return []
     return [describe_thin_boxes(train.coco, scaling, bool(cfg.get("automatic")))]
+
+
+def check_input_size(cfg: Config, val: Split) -> None:
+    """Refuse now an image that would be too large for the model once a validation came to it."""
+    scaling, head = scaling_of(cfg), cfg.model.get("bbox_head", {}).get("type")
+    head = MODELS.get(head) if isinstance(head, str) else head
+    if scaling and not hasattr(head, "candidates_of_band"):
+        shapes = {(i["height"], i["width"]) for i in val.coco.images}
+        check_whole(max((scaling.size(*shape) for shape in shapes), key=math.prod))
 
 
 def is_coco(split: Split) -> bool:

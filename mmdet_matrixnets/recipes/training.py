@@ -27,8 +27,8 @@ from ..datasets.split import Split
 from ..engine.timed_loop import TIMED_STATE
 from ..errors import InputError
 from .automatic import fit_automatically
-from .configured_data import check_configured_classes, configured_images, use_pixel_range
-from .data import check_scale, check_splits, is_coco, use_splits
+from .configured_data import check_configured_classes, read_configured_training_set, use_pixel_range
+from .data import check_input_size, check_scale, check_splits, is_coco, use_splits
 from .model_choice import choose_model
 from .options import TrainingOptions
 from .plan import Plan, apply_overrides, choose_work_dir, merge_overrides
@@ -88,6 +88,8 @@ def plan_training(options: TrainingOptions) -> Plan:
     apply_overrides(cfg, options, overrides)
     if train and not is_coco(train):
         cfg.fitted = True
+    if train:
+        check_input_size(cfg, splits[1])
     if train and options.rank == 0:
         plan.summary += check_scale(cfg, train)
 
@@ -101,10 +103,13 @@ def _choose_pixel_range(plan: Plan, train: Split | None, resumed: dict | None) -
     metainfo = innermost(plan.cfg.train_dataloader.dataset).get("metainfo") or {}
     if resumed:
         pixel_range = trained_pixel_range(resumed)
+    elif metainfo.get("pixel_range"):
+        pixel_range = metainfo["pixel_range"]
+    elif train:
+        pixel_range = fit_pixel_range(train.image_paths())
     else:
-        pixel_range = metainfo.get("pixel_range") or fit_pixel_range(
-            train.image_paths() if train else configured_images(plan.cfg)
-        )
+        paths, plan.parsed = read_configured_training_set(plan.cfg)
+        pixel_range = fit_pixel_range(paths)
     use_pixel_range(plan.cfg, pixel_range)
     if pixel_range:
         black, white = pixel_range

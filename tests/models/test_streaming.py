@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from mmdet_matrixnets.errors import InputError
-from mmdet_matrixnets.models.streaming import LargeImage, join
+from mmdet_matrixnets.models.streaming import LargeImage, join, limit_whole_inputs
 
 LONG_LAYERS = [(1, 1), (2, 2), (3, 3), (5, 5), (1, 7), (2, 3), (6, 1)]
 LIGHT = {"model.backbone.init_cfg": None, "model.layout.layers": LONG_LAYERS}
@@ -170,6 +170,14 @@ def test_a_network_that_cannot_go_in_bands_goes_whole_up_to_a_limit():
     assert_close(join(image.stream(network)), network(image.whole()))
     with pytest.raises(InputError, match="limit of 40 megapixels"):
         LargeImage(model, noise(1, 1).expand(3, 7000, 7000)).stream(network)
+
+
+def test_a_stock_detector_refuses_what_it_cannot_take_whole():
+    model = build_model("mmdet::gfl/gfl_r50_fpn_1x_coco.py", {"model.backbone.init_cfg": None})
+    limit_whole_inputs(model)
+    batch = {"inputs": [noise(1, 1).expand(3, 7000, 7000)], "data_samples": [None]}
+    with pytest.raises(InputError, match="7000 x 7000 passes this model's limit of 40"):
+        model.test_step(batch)
 
 
 def test_a_larger_image_may_have_more_detections():

@@ -56,3 +56,15 @@ def test_all_views_agree_on_the_box_and_its_mask(name, widths, tmp_path):
     assert_close(found.bboxes, torch.tensor([[5.0, 10, 45, 20]] * 2), atol=0.5, rtol=0)
     assert found.scores.tolist() == pytest.approx([0.9, 0.9 * np.exp(-2)], abs=0.02)
     assert torch.equal(found.masks[0], torch.from_numpy(image[..., 0] > 0))
+
+
+def test_a_large_image_keeps_more_detections_and_their_masks_stay_in_their_boxes():
+    boxes = torch.tensor([[0.0, 0, 10, 10]]) + 20 * torch.arange(30)[:, None]
+    masks = torch.rand(30, 28, 28)
+    found = InstanceData(
+        bboxes=boxes, scores=torch.linspace(1, 0.5, 30), labels=torch.zeros(30).long(), masks=masks
+    )
+    meta = {"img_shape": (2048, 2048), "ori_shape": (2048, 2048), "flip": True}
+    view = DetDataSample(metainfo=meta, pred_instances=found)
+    (merged,) = SoftNMSTTAModel(BrightBoxDetector(), max_per_img=10).merge_preds([[view]])
+    assert torch.equal(merged.pred_instances.masks, masks[:20].flip(-1))

@@ -39,8 +39,8 @@ class InferenceHook(Hook):
 
 
 def _keep_masks_small(runner: Runner, evaluator: Any) -> None:
-    """MMDetection's metrics and pictures, and the merging of views, need masks of full size."""
+    """MMDetection's metrics and pictures need masks of full size."""
     is_ours = all(isinstance(metric, RatioCocoMetric) for metric in evaluator.metrics)
     draws = any(getattr(hook, "draw", False) for hook in runner.hooks)
-    if is_ours and not draws and "module" not in runner.cfg.get("model", {}):
+    if is_ours and not draws:
         keep_masks_in_boxes(unwrap(runner.model))

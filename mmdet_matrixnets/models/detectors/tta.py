@@ -11,6 +11,7 @@ from torch import nn
 
 from ...ops import soft_nms
 from ..decoding import MAX_PER_IMG
+from ..streaming import cap_growth
 
 
 @MODELS.register_module()
@@ -22,7 +23,7 @@ class SoftNMSTTAModel(BaseTTAModel):
     Args:
         module: The detector.
         nms: The keywords of ``soft_nms``.
-        max_per_img: How many detections to keep.
+        max_per_img: How many detections to keep. It grows with the area of a large first view.
     """
 
     def __init__(
@@ -40,22 +41,23 @@ class SoftNMSTTAModel(BaseTTAModel):
 
     def _merge(self, views: SampleList) -> DetDataSample:
         found = [_unmirror(view) for view in views]
-        # Masks are as large as the image, so only the winners' are copied.
+        # Masks may be as large as the image, so only the winners' are copied.
         masks = [each.pop("masks") for each in found if "masks" in each]
         pooled = InstanceData.cat(found)
         dets, keep = soft_nms(
             pooled.bboxes,
             pooled.scores,
             pooled.labels,
-            max_num=self.max_per_img,
+            max_num=int(self.max_per_img * cap_growth(views[0].img_shape)),
             merge_weights=pooled.scores[:, None].expand(-1, 2),
             **self.nms,
         )
         merged = pooled[keep]
         merged.bboxes, merged.scores = dets[:, :4], dets[:, 4]
         if masks:
-            single = [mask for stack in masks for mask in stack.split(1) if len(mask)]
-            merged.masks = torch.cat([masks[0][:0], *(single[index] for index in keep.tolist())])
+            single = [mask for stack in masks for mask in stack]
+            winners = [single[index] for index in keep.tolist()]
+            merged.masks = torch.stack(winners) if winners else masks[0][:0]
         views[0].pred_instances = merged
         return views[0]
 

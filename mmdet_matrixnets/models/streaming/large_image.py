@@ -88,10 +88,25 @@ def check_whole(shape: tuple[int, ...]) -> None:
         )
 
 
+def limit_whole_inputs(model: Any) -> None:
+    """Make any detector refuse such an input before it is normalised. Bands are not affected."""
+    model.data_preprocessor.register_forward_pre_hook(_check_batch)
+
+
+def _check_batch(preprocessor: nn.Module, arguments: tuple) -> None:
+    for pixels in arguments[0]["inputs"] if arguments else ():
+        check_whole(pixels.shape[-2:])
+
+
+def cap_growth(shape: tuple[int, ...]) -> float:
+    """Return by what factor an input of a (height, width) may have more detections than usual."""
+    return min(max(math.prod(shape) / LARGE_PIXELS, 1), _MOST_GROWTH)
+
+
 @contextmanager
 def with_higher_caps(model: nn.Module, shape: tuple[int, ...]) -> Iterator[None]:
     """Let the limits on candidates and detections grow with the area of a large image."""
-    growth = min(max(math.prod(shape) / LARGE_PIXELS, 1), _MOST_GROWTH)
+    growth = cap_growth(shape)
     heads: list[Any] = [part for part in model.children() if hasattr(part, "test_cfg")]
     own = [head.test_cfg for head in heads]
     try:
