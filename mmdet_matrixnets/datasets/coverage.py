@@ -11,6 +11,8 @@ from .run_lengths import Patch, ranges, spans
 
 # A polygon is measured exactly along this many vertical lines in each pixel.
 _LINES = 4
+# An object that fills less than this share of its box counts as thin.
+THIN_SHARE = 0.25
 
 
 def coverage(mask: list | dict, window: Sequence[float], size: Sequence[int]) -> np.ndarray:

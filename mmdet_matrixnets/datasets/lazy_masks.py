@@ -9,11 +9,8 @@ from mmcv.image import rescale_size
 from mmdet.structures.mask import BitmapMasks
 from pycocotools import mask as mask_utils
 
-from .coverage import coverage, to_window
+from .coverage import THIN_SHARE, coverage, to_window
 from .outlines import compress, encode_polygons
-
-# An object that fills less than this share of its box counts as thin.
-_THIN_SHARE = 0.25
 
 
 def draw_mask(mask: list | dict, window: Sequence[float], size: Sequence[int]) -> np.ndarray:
@@ -30,7 +27,7 @@ def draw_target(mask: list | dict, window: Sequence[float], size: Sequence[int])
     Whole pixels would misstate the width of a thin object, so it gets the share of each pixel that
     it covers. That takes several times as long.
     """
-    if isinstance(mask, list) and (drawn := draw_mask(mask, window, size)).mean() > _THIN_SHARE:
+    if isinstance(mask, list) and (drawn := draw_mask(mask, window, size)).mean() > THIN_SHARE:
         return drawn
     return coverage(mask, window, size)
 

@@ -14,6 +14,7 @@ from ..compat.precision import has_fast_amp
 from ..datasets.colour import is_in_colour
 from ..datasets.scaling import MAX_INPUT_PIXELS, Scaling
 from ..datasets.split import Split
+from ..datasets.thin_boxes import thicknesses
 from ..errors import InputError
 from ..matrix import MatrixLayout
 from .options import TrainingOptions
@@ -151,7 +152,7 @@ def _choose_scale(
     """Return the config of the resize that makes the thinnest boxes visible, and the reason."""
     if given is not None:
         return {"type": "ScaleImage", "factor": float(given)}, f"{given:g}, as --scale says"
-    thin, longest = boxes.sizes.min(1), boxes.frames.max(1)
+    thin, longest = thicknesses(train.coco, Scaling()), boxes.frames.max(1)
     typical = float(np.median(longest))
     wanted = _THICKNESS * (1.6 if on_gpu else 1)
     is_fixed = _has_fixed_scale(train, thin, longest)

@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from mmengine.config import Config
 from PIL import Image
 
@@ -61,3 +62,18 @@ def test_strips_get_the_automatic_recipe_and_a_remedy_for_a_config(tmp_path, cap
     text = capsys.readouterr().out
     assert "  5% of the boxes are under 8 pixels wide or high at this scale.\n" in text
     assert f"--data {tmp_path} --scale 0.5" in text
+
+
+@pytest.mark.parametrize("area", [None, 2010**2])  # Roboflow states the area of the box.
+def test_a_slanted_object_is_as_thick_as_its_mask(tmp_path, capsys, area):
+    rod = [10, 0, 2010, 2000, 2000, 2010, 0, 10]  # It is 14 pixels wide.
+    content = {
+        "images": [{"id": 1, "file_name": "absent.png", "width": 4096, "height": 4096}],
+        "categories": [{"id": 1, "name": "rod"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "segmentation": [rod], "area": area}],
+    }
+    (tmp_path / "all.json").write_text(json.dumps(content))
+    main(["analyze", str(tmp_path), f"--out={tmp_path / 'out'}"])
+    _, automatic, other, _ = capsys.readouterr().out.split("\n\n")
+    assert "at least 10 pixels thick" in automatic
+    assert "100% of the boxes are under 8 pixels" in other
