@@ -19,7 +19,8 @@ from benchmarks.timing import print_table, start, versus
 from mmdet_matrixnets.datasets.coco_dataset import CocoFileDataset
 from mmdet_matrixnets.datasets.scaling import Scaling
 from mmdet_matrixnets.evaluation import RatioCocoMetric
-from mmdet_matrixnets.evaluation.report import describe_evaluation, render_report
+from mmdet_matrixnets.evaluation.page import render_report
+from mmdet_matrixnets.evaluation.report import describe_evaluation
 from mmdet_matrixnets.evaluation.review import review_csv
 
 IMAGES, TRAINING_IMAGES, DETECTIONS = 5000, 20_000, 100

@@ -11,7 +11,7 @@ from .decoders import count_pages, open_image, pillow, read_header, refusing, ti
 from .decoders.bands import is_alpha
 from .decoders.header import MAX_PIXELS, MAX_RATIO, MIN_SIDE, Header, check_size
 from .decoders.orientation import SIDEWAYS, TAG, turn_upright
-from .listing import SUFFIXES, UNSUPPORTED_SUFFIXES, list_files, list_images
+from .listing import SUFFIXES, UNSUPPORTED_SUFFIXES, list_files
 from .pixel_range import PixelRange, fit_pixel_range, to_bytes
 
 __all__ = [
@@ -25,7 +25,6 @@ __all__ = [
     "count_pages",
     "fit_pixel_range",
     "list_files",
-    "list_images",
     "measure_image",
     "pixels_of",
     "read_image",

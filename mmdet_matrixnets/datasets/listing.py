@@ -17,12 +17,7 @@ UNSUPPORTED_SUFFIXES = (
 )
 
 
-def list_images(folder: Path) -> list[Path]:
-    """Return the image files in and below a folder, as :func:`list_files` finds them."""
-    return list_files(folder, SUFFIXES)
-
-
-def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+def list_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """Return the files with these suffixes, in any case, in and below a folder, sorted.
 
     Hidden files and folders, ``work_dirs`` and the drawings of ``predict`` are left out.

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pycocotools import mask as mask_utils
+
+from .outlines import compress
 
 
 class Patch(NamedTuple):
@@ -34,9 +35,14 @@ def encode_parts(patches: Iterable[Patch], shape: Sequence[int]) -> dict:
     # A run that ends at the foot of one column may go on at the head of the next.
     edges, times = np.unique(np.concatenate(found), return_counts=True)
     edges = edges[(times == 1) & (edges < height * width)]
+    return encode_edges(edges, (height, width))
+
+
+def encode_edges(edges: np.ndarray, shape: Sequence[int]) -> dict:
+    """Return the run lengths of a mask that starts and stops at these pixels, counted by column."""
+    height, width = shape
     counts = np.diff(edges, prepend=0, append=height * width).tolist()
-    packed = mask_utils.frPyObjects({"size": [height, width], "counts": counts}, height, width)
-    return {"size": [height, width], "counts": packed["counts"].decode()}
+    return compress({"size": [height, width], "counts": counts})
 
 
 def spans(rle: dict) -> np.ndarray:

@@ -71,9 +71,8 @@ def score_detections(
         iou_type: "bbox" or "segm".
         max_dets: Rising caps on the detections of one class in one image.
     """
-    # The evaluator needs integer ids, and reads an annotation id of 0 as "unmatched". Tied scores
-    # fall in the order of the images, so keep that of their ids.
-    by_id = sorted(truth.images, key=lambda image: (isinstance(image["id"], str), image["id"]))
+    # The evaluator needs integer ids, and reads an annotation id of 0 as "unmatched".
+    by_id = in_order_of_ids(truth.images)
     image_index = {image["id"]: index for index, image in enumerate(by_id)}
     labels = {category: label for label, category in enumerate(category_ids)}
 
@@ -116,6 +115,11 @@ def score_detections(
     }
     recall = {suffix: by_size["recall"][:, :, index] for index, suffix in enumerate(SIZE_RANGES)}
     return CocoScores(np.asarray(iou_thrs), max_dets, precision, recall)
+
+
+def in_order_of_ids(images: Sequence[dict]) -> list[dict]:
+    """Sort images as COCO does, since detections with tied scores fall in their order."""
+    return sorted(images, key=lambda image: (isinstance(image["id"], str), image["id"]))
 
 
 def _ratio(entry: dict) -> float:

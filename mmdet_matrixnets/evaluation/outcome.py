@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .coco_scores import in_order_of_ids
 from .matching import Boxes, Matching, match
 from .ratio_metric import RatioCocoMetric
 
@@ -26,8 +27,7 @@ class Outcome:
 
     @classmethod
     def of(cls, metric: RatioCocoMetric) -> "Outcome":
-        images = [image for image in metric.truth.images if image["id"] in metric.predictions]
-        images.sort(key=lambda image: (isinstance(image["id"], str), image["id"]))
+        images = in_order_of_ids([i for i in metric.truth.images if i["id"] in metric.predictions])
         numbers = {image["id"]: number for number, image in enumerate(images)}
         classes = {category: label for label, category in enumerate(metric.cat_ids)}
         entries = [

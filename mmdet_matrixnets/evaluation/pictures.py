@@ -15,11 +15,11 @@ import numpy as np
 from ..datasets.coverage import coverage
 from ..datasets.images import read_image
 from ..errors import InputError
+from ..results.sheets import LEGIBLE_SIDE
 from .outcome import Outcome
 
 # Lengths are in pixels of the picture as it is shown.
 _CLOSE_UP_SIDE, _SCENE_SIDE = 360, 540
-_LEGIBLE_SIDE = 12
 _MOST_STRIPS = 5
 _MOST_ZOOM = 4
 _MOST_SHAPES = 300
@@ -50,14 +50,14 @@ def close_up(outcome: Outcome, suspect: dict) -> View:
     corners = np.array([suspect[key] for key in ("x1", "y1", "x2", "y2")]).reshape(2, 2)
     sides = np.maximum(corners[1] - corners[0], 1)
     short, long = sides.min(), sides.max()
-    needed = long * min(_LEGIBLE_SIDE / short, 1) / _CLOSE_UP_SIDE
+    needed = long * min(LEGIBLE_SIDE / short, 1) / _CLOSE_UP_SIDE
     strips = int(np.clip(math.ceil(needed), 1, _MOST_STRIPS))
     zoom = min(strips * _CLOSE_UP_SIDE / (long + 2 * min(short, 0.3 * long)), _MOST_ZOOM)
     # A small object is enlarged no more than it needs, which leaves room for its surroundings.
     zoom = min(
         zoom,
-        max(4 * _LEGIBLE_SIDE / short, 1),
-        (strips * _CLOSE_UP_SIDE - 2 * _LEGIBLE_SIDE) / long,
+        max(4 * LEGIBLE_SIDE / short, 1),
+        (strips * _CLOSE_UP_SIDE - 2 * LEGIBLE_SIDE) / long,
     )
     across = np.clip(1.6 * short * zoom, 0.6 * _CLOSE_UP_SIDE / strips, _CLOSE_UP_SIDE)
     size = np.array([strips * _CLOSE_UP_SIDE, across])[:: 1 if sides[0] >= sides[1] else -1] / zoom
@@ -72,7 +72,7 @@ def scene(outcome: Outcome, image: int, corners: np.ndarray) -> View:
     centre = np.zeros(2)
     if len(corners):
         typical = np.median((corners[:, 2:] - corners[:, :2]).min(1))
-        side = min(side, max(_SCENE_SIDE * typical / _LEGIBLE_SIDE, _SCENE_SIDE))
+        side = min(side, max(_SCENE_SIDE * typical / LEGIBLE_SIDE, _SCENE_SIDE))
         centres = (corners[:_MOST_SHAPES, :2] + corners[:_MOST_SHAPES, 2:]) / 2
         near = (np.abs(centres - centres[:, None]) < side / 2).all(2)
         cluster = centres[near[near.sum(1).argmax()]]

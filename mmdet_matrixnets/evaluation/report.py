@@ -6,23 +6,19 @@ import numpy as np
 
 from ..compat.collector import without_collection
 from ..datasets.scaling import Scaling
+from ..results.drawing import DEFAULT_SCORE_THR
 from . import advice
 from .coco_scores import CocoScores
 from .lost_ap import lost_ap
 from .outcome import Outcome
-from .page import render_report
 from .pictures import close_up, scene, take_pictures
 from .ratio_metric import RatioCocoMetric
 from .review import find_suspects
 from .survey import image_paths, survey_training_set
 from .thresholds import Tally, confusion
 
-__all__ = ["describe_evaluation", "render_report"]
-
 _CLOSE_UPS = 18
 _SCENES = 4
-# This stands in where no detection is a hit, so that no threshold is the best.
-_USUAL_THRESHOLD = 0.3
 
 
 @without_collection()
@@ -46,7 +42,7 @@ def describe_evaluation(
     outcome, paths = Outcome.of(metric), image_paths(dataset)
     matching, overall = outcome.matching, Tally.of(outcome.matching)
     best = overall.best_threshold()
-    used = float(next(value for value in (score_thr, best, _USUAL_THRESHOLD) if value is not None))
+    used = float(next(each for each in (score_thr, best, DEFAULT_SCORE_THR) if each is not None))
     lost, cells, suspects = lost_ap(matching), confusion(matching, used), find_suspects(outcome)
 
     sentences = []

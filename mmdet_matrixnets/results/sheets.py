@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Lengths are in pixels of the picture.
 _SCREEN, _HALF_SCREEN = 1920, 1200
 _CROP_SIDE, _CROP_ROWS = 400, 2
-_LEGIBLE_SIDE = 12
+LEGIBLE_SIDE = 12
 _TEXT_SIZE = 16
 _HEADING, _GAP = 24, 6
 _PAPER, _INK, _FRAME = 255, (48, 35, 29), (255, 255, 255)
@@ -80,7 +80,7 @@ def _small_spots(found: "Detections", zoom: float) -> np.ndarray:
     """Return an (N, 2) point on each object that is too thin at a zoom; of a long one, its end."""
     spots, sides = found.boxes[:, :2].astype(float), found.boxes[:, 2:] - found.boxes[:, :2]
     widths = sides.min(1) if found.rotated_boxes is None else found.rotated_boxes[:, 3]
-    rows = np.flatnonzero(widths * zoom < _LEGIBLE_SIDE)
+    rows = np.flatnonzero(widths * zoom < LEGIBLE_SIDE)
     for row in rows if found.run_lengths else ():
         if len(first := spans(found.run_lengths[row])[:1]):
             spots[row] = first[0, :2]

@@ -17,7 +17,7 @@ from mmdet_matrixnets.datasets.images import (
     UNSUPPORTED_SUFFIXES,
     check_size,
     count_pages,
-    list_images,
+    list_files,
     measure_image,
     pixels_of,
     read_image,
@@ -125,14 +125,14 @@ def test_listing_skips_hidden_files_and_survives_a_loop(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "sub/up").symlink_to(tmp_path)
-    assert list_images(tmp_path) == [tmp_path / "a.JPG", tmp_path / "sub/b.png"]
+    assert list_files(tmp_path) == [tmp_path / "a.JPG", tmp_path / "sub/b.png"]
 
 
 def test_listing_skips_the_drawings_of_predict_but_not_a_users_pictures(tmp_path):
     OutputFolder(tmp_path / "out").write_text("pictures/a.jpg", "")
     (tmp_path / "pictures").mkdir()
     (tmp_path / "pictures/b.avif").touch()
-    assert list_images(tmp_path) == [tmp_path / "pictures/b.avif"]
+    assert list_files(tmp_path) == [tmp_path / "pictures/b.avif"]
     assert not set(SUFFIXES) & set(UNSUPPORTED_SUFFIXES)
 
 

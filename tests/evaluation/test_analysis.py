@@ -13,7 +13,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mmdet_matrixnets.evaluation.lost_ap import KINDS
-from mmdet_matrixnets.evaluation.report import describe_evaluation, render_report
+from mmdet_matrixnets.evaluation.page import render_report
+from mmdet_matrixnets.evaluation.report import describe_evaluation
 
 A, B, C, D = ([x, 0, 20, 20] for x in (0, 25, 50, 75))
 NOWHERE = [0, 60, 20, 20]

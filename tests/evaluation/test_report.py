@@ -16,7 +16,8 @@ from mmengine.dataset import RepeatDataset
 from mmdet_matrixnets.datasets.run_lengths import Patch, encode
 from mmdet_matrixnets.datasets.scaling import Scaling
 from mmdet_matrixnets.evaluation import pictures
-from mmdet_matrixnets.evaluation.report import describe_evaluation, render_report
+from mmdet_matrixnets.evaluation.page import render_report
+from mmdet_matrixnets.evaluation.report import describe_evaluation
 from mmdet_matrixnets.evaluation.review import review_csv
 
 A, B, C, D = ([x, 0, 20, 20] for x in (0, 25, 50, 75))

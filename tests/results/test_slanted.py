@@ -111,7 +111,8 @@ def test_no_turned_rectangle_around_a_masks_pixels_is_tighter(pixels):
 def test_a_drawn_bar_gives_back_its_length_width_and_angle(length, width, angle):
     (rle,) = mask_utils.frPyObjects([bar(length, width, angle).ravel().tolist()], *SHAPE)
     *found, turn = masks.rotated_box(rle, [0] * 4)
-    assert found == pytest.approx([1000, 1000, length, width], abs=1.5)
+    # The outermost centres of pixels lie up to a pixel inside each edge.
+    assert found == pytest.approx([1000, 1000, length, width], abs=2)
     assert abs((turn - angle + 90) % 180 - 90) < np.degrees(2 / length)
 
 

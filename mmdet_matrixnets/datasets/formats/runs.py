@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from ..outlines import compress
+from ..run_lengths import encode_edges, ranges
 
 _STRIP_PIXELS = 1 << 22
 _COLOURED = 1 << 32
@@ -71,9 +71,7 @@ class Runs:
         column, pitch = self.starts // self.shape[0], self.shape[0] + 1
         starts, ends = self.starts + column, self.ends + column
         first = np.searchsorted(ends, starts + pitch, "left")
-        counts = np.searchsorted(starts, ends + pitch, "right") - first
-        left = np.repeat(np.arange(len(self)), counts)
-        return left, np.arange(len(left)) + np.repeat(first + counts - counts.cumsum(), counts)
+        return ranges(first, np.searchsorted(starts, ends + pitch, "right"))
 
     def parts(self) -> np.ndarray:
         """Number each run's connected part of one value. Pixels connect by their corners too."""
@@ -95,10 +93,7 @@ class Runs:
 
     def encode(self) -> dict:
         """Return all runs as one mask in COCO's compressed run lengths."""
-        height, width = self.shape
-        edges = np.stack([self.starts, self.ends], 1).ravel()
-        counts = np.diff(edges, prepend=0, append=height * width).tolist()
-        return compress({"size": [height, width], "counts": counts})
+        return encode_edges(np.stack([self.starts, self.ends], 1).ravel(), self.shape)
 
     def _foreground(self) -> "Runs":
         return self[self.values != 0]

@@ -9,7 +9,8 @@ from mmengine.hooks import Hook
 
 from ...datasets.scaling import Scaling
 from ...evaluation import RatioCocoMetric
-from ...evaluation.report import describe_evaluation, render_report
+from ...evaluation.page import render_report
+from ...evaluation.report import describe_evaluation
 from ...evaluation.review import review_csv
 from ..work_dir import METRICS, REPORT, REVIEW, WorkDir, holds_run
 from .history import figures_of
