@@ -1,105 +1,53 @@
-"""A checkpoint in ONNX Runtime beside PyTorch: AP on the same images, and the time for one."""
+"""Checkpoints beside their exported graphs: AP on the same images, and the time for one."""
 
 import argparse
-import contextlib
-import io
-import json
+import os
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
-from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
-from onnxruntime import InferenceSession, SessionOptions
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from benchmarks.timing import compare, hardware, print_table, versus
-from mmdet_matrixnets.apis import Detections, Detector
+from benchmarks.timing import compare, hardware, milliseconds, print_table
+from mmdet_matrixnets import Detector
+from mmdet_matrixnets.datasets.folder import Folder
 from mmdet_matrixnets.datasets.images import read_image
 from mmdet_matrixnets.export import export_onnx
-from mmdet_matrixnets.export.preprocessing import Preprocessing
+from mmdet_matrixnets.export.samples import Samples
 
 
-class Exported:
-    """Run a file by its metadata alone."""
-
-    def __init__(self, path: Path) -> None:
-        options = SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        # Its threads would otherwise keep the cores busy during PyTorch's turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        texts = self.session.get_modelmeta().custom_metadata_map
-        self.meta = {key: json.loads(text) for key, text in texts.items()}
-        self.prepare = Preprocessing.from_metadata(self.meta["preprocessing"])
-
-    def __call__(self, image: np.ndarray) -> Detections:
-        *outputs, count = self.session.run(None, self.prepare(image))
-        boxes, scores, labels, *masks = (output[:count] for output in outputs)
-        names, ids = ([self.meta[key][i] for i in labels] for key in ("classes", "category_ids"))
-        found = Detections(boxes, scores, labels, names, ids)
-        if masks:
-            found.masks = np.zeros((count, *image.shape[:2]), bool)
-            for pasted, mask, box in zip(found.masks, masks[0], boxes, strict=True):
-                one = torch.from_numpy(mask)[None, None], torch.from_numpy(box)[None]
-                values, place = _do_paste_mask(*one, *pasted.shape)
-                pasted[place] = values[0].numpy() >= 0.5
-        return found
-
-
-def average_precision(truth: COCO, results: list[dict]) -> str:
-    """Return box AP, and mask AP if there are masks."""
-    figures = []
-    for kind in ["bbox", "segm"] if "segmentation" in results[0] else ["bbox"]:
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(truth, truth.loadRes(results), kind)
-            evaluation.evaluate()
-            evaluation.accumulate()
-            evaluation.summarize()
-        figures.append(f"{100 * evaluation.stats[0]:.2f}")
-    return " / ".join(figures)
-
-
-def row(checkpoint: Path, truth: COCO, folder: Path, size: list[int] | None) -> list[str]:
-    detector = Detector(checkpoint, device="cpu")
-    detector.score_thr = None  # AP needs every detection.
+def row(checkpoint: Path, samples: Samples, size: list[int] | None) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
-        start = time.perf_counter()
-        report = export_onnx(detector, Path(scratch, "model.onnx"), size)
+        start, path = time.perf_counter(), Path(scratch, "model.onnx")
+        detector = Detector(checkpoint, device="cpu")
+        size = export_onnx(detector, path, size).preprocessing.input_size
         seconds = time.perf_counter() - start
-        exported = Exported(Path(scratch, "model.onnx"))
-    images = {id_: read_image(folder / entry["file_name"]) for id_, entry in truth.imgs.items()}
-    scores = [
-        average_precision(truth, [e for id_, x in images.items() for e in run(x).to_coco(id_)])
-        for run in (detector, exported)
-    ]
-    some = list(images.values())[:10]
-    times = compare(
-        {"torch": lambda: [*map(detector, some)], "onnx": lambda: [*map(exported, some)]}, seconds=3
-    )
-    cells = versus(*(total / len(some) for total in times.values()))
+        both = {"torch": detector, "onnx": Detector(path)}
+    scores = (samples.average_precision(partial(run, score_thr=0)) for run in both.values())
+    some = list(map(read_image, samples.at_most(10).paths))
+    times = compare({name: partial(run, some) for name, run in both.items()}, seconds=3)
     return [
         str(checkpoint),
-        "{} x {}".format(*report.preprocessing.input_size),
-        *scores,
-        *cells,
+        "{} x {}".format(*size) if size else "any",
+        *(" / ".join(f"{value:.2f}" for value in each.values()) for each in scores),
+        *(milliseconds(total / len(some)) for total in times.values()),
         f"{seconds:.0f} s",
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.export", description=__doc__)
-    parser.add_argument("annotations", type=Path, help="a COCO file")
-    parser.add_argument("images", type=Path, help="its folder of images")
+    parser.add_argument("data", type=Path, help="a folder, whose validation images are used")
     parser.add_argument("checkpoints", type=Path, nargs="+")
     parser.add_argument("--size", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"))
+    parser.add_argument("--images", type=int, default=100, help="how many to score")
     args = parser.parse_args()
-    truth = COCO(args.annotations)
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # ONNX Runtime gets as many.
+    samples = Samples.of(Folder(args.data).require("val")).at_most(args.images)
     header = ["Checkpoint", "Input", "AP, PyTorch", "AP, ONNX Runtime"]
-    header += ["PyTorch", "ONNX Runtime", "Speed-up", "Export"]
-    rows = (row(path, truth, args.images, args.size) for path in args.checkpoints)
+    header += ["PyTorch", "ONNX Runtime", "Export"]
+    rows = (row(path, samples, args.size) for path in args.checkpoints)
     print_table(f"Measured on {hardware()}", header, rows)
 
 

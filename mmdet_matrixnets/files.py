@@ -43,6 +43,10 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, "utf-8", errors="replace")
 
 
+def is_onnx(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
+
+
 class OutputFolder:
     """A folder that may also hold the user's files.
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests start ONNX Runtime themselves.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -4,21 +4,26 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
+from ..compat.imports import importing_the_stack
 from ..errors import InputError
-from ..files import OutputFolder
+from ..files import OutputFolder, is_onnx
 from ..inference.batch_prediction import name_files, predict_files
 from ..inference.label_folder import LabelFolder
-from ..inference.network import Network
+from ..inference.runtimes import check_runtime
 from ..inference.selection import Classes, Selection
 from ..inference.sinks import CocoWriter, Pictures, Sink
 from ..inference.sources import as_image, read_source
 from ..results import Detections
 from ..results.drawing import DEFAULT_SCORE_THR
 from ..results.origin import Origin
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..inference.exported import ExportedNetwork
+    from ..inference.network import Network
 
 _IMAGES_AT_ONCE = 16
 
@@ -27,33 +32,35 @@ class Detector:
     """Load a checkpoint, without running code from it, and detect objects.
 
     Args:
-        checkpoint: A file or a URL.
+        checkpoint: A file or a URL, or an exported ``.onnx`` file, which runs without PyTorch.
         config: Only for a checkpoint that carries none, or whose parts need importing.
         device: The GPU if there is one, by default.
         amp: Use bfloat16 on a device that has it, or fp16 on an older GPU.
         scale: Resize every image by this factor, in place of the checkpoint's rule.
+        runtime: What runs an exported file on the CPU: "onnxruntime" by default, or "openvino".
 
     Attributes:
         classes: The name of each label.
         category_ids: The id that the training data gave each label.
         score_thr: The threshold with the best F1 in validation, if the checkpoint has one.
         pixel_range: The values of a deep image that become black and white, if training had any.
-        model: MMDetection's detector, in evaluation mode.
+        model: MMDetection's detector in evaluation mode, or None for an exported file.
     """
 
     def __init__(
         self,
         checkpoint: str | Path,
         config: str | Path | None = None,
-        device: str | torch.device | None = None,
+        device: "str | torch.device | None" = None,
         amp: bool = False,
         scale: float | None = None,
+        runtime: str | None = None,
     ) -> None:
         if not isinstance(checkpoint, str | os.PathLike):
             raise InputError(
                 f"a checkpoint is a path or a URL, and not {type(checkpoint).__name__}"
             )
-        network = self.network = Network(checkpoint, config, device, amp, scale)
+        network = self.network = _open(checkpoint, config, device, amp, scale, runtime)
         self.classes, self.category_ids = network.classes, network.category_ids
         self.score_thr, self.pixel_range = network.score_thr, network.pixel_range
         self.model, self.device = network.model, network.device
@@ -81,8 +88,9 @@ class Detector:
         if not (isinstance(image, list | tuple) or getattr(image, "ndim", None) == 4):
             return self._detect([as_image(image, self.pixel_range)], selection)[0]
         results: list[Detections] = []
-        for start in range(0, len(image), _IMAGES_AT_ONCE):
-            origins = [as_image(each, self.pixel_range) for each in image[start:][:_IMAGES_AT_ONCE]]
+        step = getattr(self.network, "batch", None) or _IMAGES_AT_ONCE
+        for start in range(0, len(image), step):
+            origins = [as_image(each, self.pixel_range) for each in image[start:][:step]]
             results += map(_without_file_pixels, self._detect(origins, selection))
         return results
 
@@ -161,12 +169,34 @@ class Detector:
 
     def _detect(self, origins: Sequence[Origin], selection: Selection) -> list[Detections]:
         results = []
-        outputs = self.network([origin.read() for origin in origins], selection.iou)
+        outputs = self.network([origin.read() for origin in origins], selection)
         for origin, (boxes, scores, labels, masks) in zip(origins, outputs, strict=True):
             rows = selection.rows(boxes, scores, labels)
             kept = boxes[rows], scores[rows], labels[rows], None if masks is None else masks[rows]
             results.append(Detections.of_arrays(*kept, self.classes, self.category_ids, origin))
         return results
+
+
+def _open(
+    source: str | Path,
+    config: str | Path | None,
+    device: "str | torch.device | None",
+    amp: bool,
+    scale: float | None,
+    runtime: str | None,
+) -> "Network | ExportedNetwork":
+    """Import only what the kind of file needs."""
+    check_runtime(runtime, source)
+    if is_onnx(source):
+        if config or str(device or "cpu") != "cpu":
+            raise InputError("an exported file takes no config, and runs on the CPU")
+        from ..inference.exported import ExportedNetwork, read_export
+
+        return ExportedNetwork(read_export(source), runtime, amp, scale)
+    with importing_the_stack():
+        from ..inference.network import Network
+
+    return Network(source, config, device, amp, scale)
 
 
 def _without_file_pixels(found: Detections) -> Detections:

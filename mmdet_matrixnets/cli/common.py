@@ -39,6 +39,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_runtime_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runtime",
+        choices=["onnxruntime", "openvino"],
+        help="what runs an exported file; default: onnxruntime",
+    )
+
+
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Return the arguments of ``train`` or ``test`` as those of the function behind it."""
     from mmengine.config import DictAction  # It imports PyTorch.

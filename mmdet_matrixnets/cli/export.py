@@ -15,7 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         nargs=2,
         metavar=("HEIGHT", "WIDTH"),
-        help="the graph's input; default: the least that held every validation image",
+        help="fix the graph's input; default: any size for x-Aligned, and for other models the "
+        "least that held every validation image",
+    )
+    parser.add_argument("--batch", type=int, metavar="N", help="take N pictures at a time")
+    parser.add_argument(
+        "--int8", action="store_true", help="compute in 8 bits, which costs at most 1 AP"
+    )
+    parser.add_argument(
+        "--data", type=Path, metavar="DIR", help="the folder for --int8; default: the run's own"
     )
     parser.add_argument(
         "--check",
@@ -39,12 +47,19 @@ def run(args: argparse.Namespace) -> None:
     detector = apis.Detector(args.checkpoint, args.config, "cpu")
     from ..export import export_onnx  # It imports PyTorch.
 
-    print("Converting the model; this can take a minute or two.", flush=True)
-    prepare, agreement = export_onnx(detector, args.output, args.size, args.check, args.score_thr)
-    (height, width), longest = prepare.input_size, prepare.scaling.max_sides[0]
-    print(f"Wrote {args.output}, for inputs {height} high and {width} wide.")
-    if args.size and max(args.size) > 1.2 * longest:
-        print(f"Pictures are still scaled to at most {longest} pixels, as the model was tested.")
-    if not (args.size or detector.network.input_size):
-        print("The checkpoint does not say how large its images were. Pass their --size to fit it.")
-    print(f"ONNX Runtime against PyTorch: {agreement}.")
+    print("Converting the model.", flush=True)
+    options = {"batch": args.batch, "int8": args.int8, "data": args.data}
+    report = export_onnx(detector, args.output, args.size, args.check, args.score_thr, **options)
+    size, longest = report.preprocessing.input_size, report.preprocessing.scaling.max_sides[0]
+    inputs = f"batches of {args.batch} inputs" if args.batch else "inputs"
+    if size is None:
+        print(f"Wrote {args.output}, for {inputs} of any size.")
+    else:
+        print(f"Wrote {args.output}, for {inputs} {size[0]} high and {size[1]} wide.")
+        if args.size and max(args.size) > 1.2 * longest:
+            print(f"Pictures are still scaled to at most {longest} pixels, as in testing.")
+        if not (args.size or getattr(detector.network, "input_size", None)):
+            print("The checkpoint does not say how large its images were; --size fits the input.")
+    print(f"ONNX Runtime against PyTorch: {report.agreement}.")
+    if report.rounding:
+        print(report.rounding)

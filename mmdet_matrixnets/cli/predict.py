@@ -5,11 +5,11 @@ from pathlib import Path
 
 from .. import apis
 from ..errors import InputError
-from .common import add_model_arguments
+from .common import add_model_arguments, add_runtime_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a file or a URL")
+    parser.add_argument("checkpoint", help="a file or a URL, or an exported .onnx file")
     parser.add_argument(
         "inputs", nargs="+", type=Path, metavar="INPUT", help="images, videos and folders"
     )
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frame-step", type=int, default=1, metavar="N", help="take every Nth frame of a video"
     )
     add_model_arguments(parser)
+    add_runtime_argument(parser)
     parser.add_argument("--device", help="such as cpu or cuda:1; default: the GPU, if there is one")
     parser.add_argument(
         "--config", help="for a checkpoint that carries none, or has your own parts"
@@ -39,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    detector = apis.Detector(args.checkpoint, args.config, args.device, args.amp, args.scale)
+    detector = apis.Detector(
+        args.checkpoint, args.config, args.device, args.amp, args.scale, args.runtime
+    )
     failures = detector.predict(
         args.inputs,
         args.out,

@@ -4,13 +4,14 @@ import argparse
 from pathlib import Path
 
 from .. import apis
-from .common import add_run_arguments, keywords
+from .common import add_run_arguments, add_runtime_argument, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", nargs="?", help="default: the one inside the checkpoint")
-    parser.add_argument("checkpoint", help="the weights to evaluate")
+    parser.add_argument("checkpoint", help="the weights to evaluate, or an exported .onnx file")
     add_run_arguments(parser)
+    add_runtime_argument(parser)
     parser.add_argument(
         "--eval", dest="metrics", nargs="+", choices=["bbox", "segm"], help="what to evaluate"
     )

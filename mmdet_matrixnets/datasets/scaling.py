@@ -97,13 +97,18 @@ class Scaling(NamedTuple):
         return cv2.resize(image, (width, height), interpolation=_METHODS[method])
 
 
-def at_scale(pipeline: Sequence[Mapping[str, Any]], factor: float) -> list:
-    """Return a pipeline whose one resize is replaced by a fixed factor, as ``--scale`` asks."""
+def fixed_scaling(factor: float) -> Scaling:
+    """Return the rule that ``--scale`` asks for."""
     if not (isinstance(factor, Real) and 0.01 <= float(factor) <= 16):
         raise InputError(f"--scale must be a factor from 0.01 to 16, got {factor!r}")
+    return Scaling(zoom=float(factor))
+
+
+def at_scale(pipeline: Sequence[Mapping[str, Any]], factor: float) -> list:
+    """Return a pipeline whose one resize is replaced by a fixed factor, as ``--scale`` asks."""
     steps, kinds = list(pipeline), list(map(step_type, pipeline))
     resizes = [place for place, kind in enumerate(kinds) if kind in _RESIZES]
-    scale = {"type": "ScaleImage", "factor": float(factor)}
+    scale = {"type": "ScaleImage", "factor": fixed_scaling(factor).zoom}
     if len(resizes) == 1:
         steps[resizes[0]] = scale
     elif not resizes and "RandomSquareCrop" in kinds:

@@ -1,6 +1,5 @@
 """From a trained detector to a checked ONNX file."""
 
-import contextlib
 import copy
 import json
 import os
@@ -11,34 +10,40 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 import torch
-from google.protobuf.message import DecodeError
-from onnxruntime import InferenceSession
 
 from ..config import nested_dicts
 from ..datasets.images import check_size, read_image
+from ..datasets.scaling import Scaling
 from ..datasets.scenes import draw_scene
 from ..datasets.transforms import CenterOnCanvas
 from ..errors import InputError
 from ..files import replacing
+from ..inference.exported import PRODUCER, THRESHOLD, ExportedNetwork, read_export
+from ..inference.graph_inputs import MAX_GRAPH_PIXELS, Preprocessing, as_batch
+from ..inference.network import Network
+from ..inference.selection import check_fraction
+from .any_size import free_the_size, takes_any_size
 from .graph import DetectionGraph
-from .onnx_ops import trace
-from .preprocessing import Preprocessing
+from .quantization import Rounding, quantize
+from .samples import training_and_validation
 from .self_check import Agreement, compare
+from .tracing import trace
 
 if TYPE_CHECKING:
     from ..apis import Detector
 
-_PRODUCER = "mmdet-matrixnets"
+_MAX_BATCH = 64
 _FEW_DETECTIONS = 5
+_INPUTS = ("image", "original", "size")
 
 
 class Report(NamedTuple):
-    """What the graph takes, and how it compared with PyTorch."""
+    """What the graph takes, and how it compared with PyTorch and, in 8 bits, with itself."""
 
     preprocessing: Preprocessing
     agreement: Agreement
+    rounding: Rounding | None = None
 
 
 def export_onnx(
@@ -47,25 +52,37 @@ def export_onnx(
     size: Sequence[int] | None = None,
     check_images: Sequence[str | Path] = (),
     score_thr: float | None = None,
+    *,
+    batch: int | None = None,
+    int8: bool = False,
+    data: str | Path | None = None,
 ) -> Report:
     """Write a detector as standard ONNX operators, unless ONNX Runtime disagrees with PyTorch.
 
     Args:
         size: The (height, width) of the graph's input, which is rounded up as the model pads.
-            By default, the least that held every validation image.
+            By default x-Aligned takes any size, and other models the least that held every
+            validation image.
         check_images: Files to compare the two on, beside generated scenes.
         score_thr: The least score that the graph returns; by default, the detector's.
+        batch: How many pictures the graph takes. Its inputs and outputs then have a first axis.
+        int8: Compute the convolutions in 8 bits, as far as that costs at most one point of AP.
+        data: The folder whose training images calibrate those, and whose validation images score
+            them. By default it is the one that the checkpoint's run used.
     """
-    if size is not None:
-        check_size("the input", *size[::-1])
-    _require_own(Path(path))
-    network, model = detector.network, copy.deepcopy(detector.model).cpu()
-    multiple = model.data_preprocessor.pad_size_divisor
-    prepare = Preprocessing.of(network.prepare.steps, size or network.input_size, multiple)
-    scaling = prepare.scaling
-    canvas = CenterOnCanvas(scaling.max_sides[0], *scaling.canvas) if scaling.canvas else None
+    network, path = detector.network, Path(path)
+    if not isinstance(network, Network):
+        raise InputError("this model is exported already; export takes its checkpoint")
     score_thr = detector.score_thr if score_thr is None else score_thr
-    graph = DetectionGraph(model, canvas, score_thr or 0.0)
+    check_fraction("score_thr", score_thr or 0)
+    if data is not None and not int8:
+        raise InputError("--data is read only with --int8")
+    _require_own(path)
+    samples = training_and_validation(network.source, data) if int8 else None
+    prepare = _plan_inputs(network, size, batch)
+    scaling, model = prepare.scaling, copy.deepcopy(network.model).cpu()
+    canvas = CenterOnCanvas(scaling.max_sides[0], *scaling.canvas) if scaling.canvas else None
+    graph = DetectionGraph(model, canvas)
     feeds = [
         *_scenes(prepare),
         *(prepare(read_image(file, detector.pixel_range)) for file in check_images),
@@ -76,58 +93,92 @@ def export_onnx(
         "score_thr": score_thr,
         "pixel_range": detector.pixel_range,
         "channels": "BGR",
+        "batch": batch,
         "preprocessing": prepare.to_metadata(),
     }
-    with replacing(Path(path)) as partial:
-        partial.write_bytes(_convert(graph, feeds[0], metadata))
-        agreement = compare(graph, _session(partial.read_bytes()), feeds)
+    with replacing(path) as partial:
+        converted = _convert(graph, feeds[0], metadata)
+        agreement = compare(graph, ExportedNetwork(converted), feeds)
         if agreement.detections < _FEW_DETECTIONS:
             # So few say little about the graph, so compare those that score less too.
-            graph.score_thr = 0.0
             for cfg in nested_dicts([getattr(part, "test_cfg", None) for part in model.modules()]):
                 if "score_thr" in cfg:
                     cfg["score_thr"] = 0
-            agreement = compare(graph, _session(_convert(graph, feeds[0], {})), feeds)
+            agreement = compare(graph, ExportedNetwork(_convert(graph, feeds[0], metadata)), feeds)
         if not agreement.is_close:
+            cause = (
+                "sees the padding around a picture, as attention does"
+                if prepare.input_size
+                else "computes with the input's size in Python; --size gives the graph one size"
+            )
             raise InputError(
                 f"{path} was not written, as ONNX Runtime disagrees with PyTorch: {agreement}. "
-                "One cause is a part that sees the padding around a picture, as attention does."
+                f"One cause is a part that {cause}."
             )
-    return Report(prepare, agreement)
+        rounding = None
+        if samples:
+            converted, rounding = quantize(converted, *samples)
+        partial.write_bytes(converted.SerializeToString())
+    return Report(prepare, agreement, rounding)
+
+
+def _plan_inputs(network: Network, size: Sequence[int] | None, batch: int | None) -> Preprocessing:
+    if batch is not None and not (isinstance(batch, int) and 1 <= batch <= _MAX_BATCH):
+        raise InputError(f"--batch must be from 1 to {_MAX_BATCH}, got {batch!r}")
+    if size is not None:
+        check_size("the input", *size[::-1])
+    prepare, model = Preprocessing.of(network.prepare.steps), network.model
+    if size is None and takes_any_size(model) and not prepare.scaling.canvas:
+        return prepare
+    prepare = prepare.fixed(size or network.input_size, model.data_preprocessor.pad_size_divisor)
+    if (batch or 1) * np.prod(prepare.input_size or 0) > MAX_GRAPH_PIXELS:
+        raise InputError(f"a batch may have {MAX_GRAPH_PIXELS // 10**6} megapixels; lower --batch")
+    return prepare
 
 
 def _require_own(path: Path) -> None:
     """Refuse to replace anything but an earlier export."""
-    if not os.path.lexists(path):
-        return
-    with contextlib.suppress(OSError, DecodeError):
-        if onnx.load(path, "protobuf", load_external_data=False).producer_name == _PRODUCER:
-            return
-    raise InputError(
-        f"{path} would be overwritten, but matrixnets did not write it. Move it, or choose "
-        "another name."
-    )
+    try:
+        if os.path.lexists(path):
+            read_export(path)
+    except InputError:
+        raise InputError(
+            f"{path} would be overwritten, but matrixnets did not write it. Move it, or choose "
+            "another name."
+        ) from None
 
 
 def _scenes(prepare: Preprocessing) -> list[dict[str, np.ndarray]]:
     """Inputs for a picture that fills the graph's, and for one that leaves some of it free."""
-    rng, (height, width) = np.random.default_rng(0), prepare.max_size
-    large, small = (draw_scene(rng, side)[0] for side in (max(height, width, 64), 160))
-    return [prepare(large[:height, :width]), prepare(small[:117])]
+    rng = np.random.default_rng(0)
+    if prepare.max_size:
+        (height, width), small = prepare.max_size, draw_scene(rng, 160)[0]
+        large = draw_scene(rng, max(height, width, 64))[0]
+        return [prepare(large[:height, :width]), prepare(small[:117])]
+    # The graph is traced on the first, and must be right at sizes that round in other ways.
+    scene, unscaled = draw_scene(rng, 700)[0], prepare._replace(scaling=Scaling())
+    return [unscaled(scene[:h, :w]) for h, w in ((150, 117), (200, 700), (33, 64))]
 
 
-def _convert(graph: DetectionGraph, feed: dict[str, np.ndarray], metadata: dict) -> bytes:
-    inputs = {name: torch.from_numpy(value) for name, value in feed.items()}
-    with torch.no_grad():
-        graph.eval()(**inputs)  # This fills the caches of grids and ranges, which tracing cannot.
-    model = trace(graph, inputs, graph.output_names)
-    model.producer_name, model.producer_version = _PRODUCER, version(_PRODUCER)
-    model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    # The tracer notes each node's source lines, with the paths of the machine that it ran on.
-    for node in model.graph.all_nodes():
-        node.metadata_props.clear()
-    return ir.to_proto(model).SerializeToString()
-
-
-def _session(content: bytes) -> InferenceSession:
-    return InferenceSession(content, providers=["CPUExecutionProvider"])
+def _convert(graph: DetectionGraph, feed: dict[str, np.ndarray], metadata: dict) -> onnx.ModelProto:
+    # At this threshold a loop of suppression ends after one round, which is enough to trace it.
+    inputs = {THRESHOLD: torch.ones(())}
+    feed, free_axes = as_batch([feed], metadata["batch"]), None
+    inputs |= {name: torch.tensor(feed[name]) for name in _INPUTS if name in feed}
+    if "size" in feed:
+        with torch.no_grad():
+            graph.eval()(**inputs)  # This fills the caches of grids, which are then constants.
+    else:
+        graph = copy.deepcopy(graph)
+        free_the_size(graph)
+        first = feed["image"].ndim - 3
+        free_axes = {"image": {first: "height", first + 1: "width"}}
+    model = trace(graph, inputs, graph.output_names, free_axes)
+    threshold = np.array(metadata["score_thr"] or 0, np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(threshold, THRESHOLD))
+    declared = {value.name: copy.deepcopy(value) for value in model.graph.input}
+    del model.graph.input[:]
+    model.graph.input.extend(declared[name] for name in feed)
+    model.producer_name, model.producer_version = PRODUCER, version(PRODUCER)
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
+    return model

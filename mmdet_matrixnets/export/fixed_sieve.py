@@ -31,7 +31,7 @@ class FixedSieve(Sieve):
         return (first[:, None] + super().top(scores, limit)[1]).flatten()
 
     def rows(self, groups: Tensor, count: int) -> Tensor:
-        return torch.arange(len(groups), device=groups.device).view(count, -1)
+        return torch.arange(groups.shape[0], device=groups.device).view(count, -1)
 
     def pairs(self, left: Tensor, right: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Return all pairs within each group of K, as (count, K, 1) and (count, 1, K) indices."""

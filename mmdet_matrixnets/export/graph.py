@@ -1,5 +1,7 @@
 """A detector as one function of tensors, from an image's bytes to its detections."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -26,26 +28,28 @@ from ..models.decoding import STOCK_DENSE
 from ..models.dense_heads.anchor_heads import decode_anchors
 from ..models.dense_heads.candidate_head import CandidateHead, Maps
 from ..models.layers import TiledConv2d, read_maps
+from ..models.streaming import LARGE_PIXELS
 from ..models.task_modules.candidates import Candidates, Frames, select
 from ..ops import matrix_roi_align
+from .any_size import aligned_candidates
+from .caps import caps_for, grown
 from .fixed_sieve import FIXED_SIEVE
+from .onnx_ops import at_least_one, standard_ops
 from .padding import Padding
 
-_select = partial(select, sieve=FIXED_SIEVE)
+# Gives the (R, classes, H, W) logits of the masks in (R, 5) RoIs.
+Segment = Callable[[Tensor], Tensor]
 
 
 class DetectionGraph(nn.Module):
-    """Normalise, detect, decode and suppress, in shapes that the input's size alone decides.
+    """Normalise, detect, decode and suppress, with outputs of fixed shapes.
 
     Args:
         model: One of this package's detectors, or one with MMDetection's anchor or R-CNN heads.
         canvas: The step of its pipeline that centres the picture, if it has one.
-        score_thr: The least final score of a detection.
     """
 
-    def __init__(
-        self, model: Any, canvas: CenterOnCanvas | None = None, score_thr: float = 0.0
-    ) -> None:
+    def __init__(self, model: Any, canvas: CenterOnCanvas | None = None) -> None:
         super().__init__()
         if unknown := _parts_without_a_graph(model):
             raise InputError(
@@ -54,51 +58,77 @@ class DetectionGraph(nn.Module):
             )
         self.model = model
         self.canvas = canvas
-        self.score_thr = score_thr
         self.output_names = ["boxes", "scores", "labels", *["masks"] * model.with_mask, "count"]
 
-    def forward(self, image: Tensor, size: Tensor, original: Tensor) -> tuple[Tensor, ...]:
-        x, used, offset = self._lay_out(image, size)
+    def forward(
+        self, score_thr: Tensor, image: Tensor, original: Tensor, size: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """Take one picture or a batch. Without a ``size``, the picture fills the image."""
+        is_batch, model = image.ndim == 4, self.model
+        x = image.float()  # TensorRT takes bytes only into a cast.
+        x = (x if is_batch else x[None]).permute(0, 3, 1, 2)
+        batch, original = len(x), original.view(-1, 2)
+        if size is None:
+            size = torch._shape_as_tensor(x)[2:].expand(batch, 2)
+            x, offset, padding = self._padded(x), torch.zeros(batch, 2), None
+        else:
+            size = size.view(-1, 2)
+            x, used, offset = self._lay_out(x, size)
+            padding = Padding(x.shape[2:], used.repeat(2, 1) if _flips(model) else used)
         scale = size / original.clamp(min=1)
         if self.canvas:  # It reports the longer side's factor for both.
-            scale = (size.float().amax() / original.float().amax().clamp(min=1)).expand(2)
-        frames = Frames(*(pair.flip(0).float()[None] for pair in (offset, size, scale)))
-        model, padding = self.model, Padding(x.shape[2:], used)
+            longer = [sides.float().amax(1, keepdim=True) for sides in (size, original)]
+            scale = (longer[0] / longer[1].clamp(min=1)).expand(batch, 2)
+        frames = Frames(*(pairs[:, [1, 0]].float() for pairs in (offset, size, scale)))
         is_two_stage = isinstance(model, TwoStageDetector)
         head = model.rpn_head if is_two_stage else model.bbox_head
+        hiding = padding.hidden_from(model, head) if padding else nullcontext()
         # A runtime chooses its own algorithm for a plain convolution.
-        with undoing_recast(model, TiledConv2d), padding.hidden_from(model, head):
-            if is_two_stage:
-                kept, masks = _two_stages(model, x, frames, padding)
-            elif isinstance(model, MatrixMaskDetector):
-                kept, masks = _boxes_and_masks(model, x, frames, padding)
-            else:
-                kept, masks = _one_stage(model, x, frames, used[1]), []
-        found = (kept.scores > 0) & (kept.scores >= self.score_thr)
-        return (
-            kept.boxes.where(found[:, None], 0),
-            kept.scores.where(found, 0),
-            kept.labels.where(found, -1),
-            *(mask.where(found[:, None, None], 0) for mask in masks),
-            found.sum(),
-        )
+        with undoing_recast(model, TiledConv2d), hiding, standard_ops():
+            with caps_for(model, x) as most_boxes:
+                detect: Any = _two_stages if is_two_stage else _one_stage
+                choose = partial(_select, most_boxes=most_boxes, score_thr=score_thr)
+                kept, segment = detect(model, x, frames, padding, choose)
+            found = (kept.scores > 0) & (kept.scores >= score_thr)
+            if padding and x.shape[2:].numel() > LARGE_PIXELS:
+                found = found & _within_own_cap(model, len(found) // batch, used)
+            outputs = [
+                kept.boxes.where(found[:, None], 0),
+                kept.scores.where(found, 0),
+                kept.labels.where(found, -1),
+            ]
+            if model.with_mask:
+                outputs.append(_masks(model, segment, kept, found, frames.scale))
+        if not is_batch:
+            return *outputs, found.sum()
+        return *(x.unflatten(0, (batch, -1)) for x in outputs), found.view(batch, -1).sum(1)
 
-    def _lay_out(self, image: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the model's input, the size that it would have, and the picture's offset in it."""
+    def _padded(self, x: Tensor) -> Tensor:
+        preprocessor = self.model.data_preprocessor
+        multiple = preprocessor.pad_size_divisor
+        below, right = (multiple - 1 - (side - 1) % multiple for side in x.shape[2:])
+        return F.pad(self._normalized(x), (0, right, 0, below), value=preprocessor.pad_value)
+
+    def _lay_out(self, x: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the model's input, the sizes that it would have, and the pictures' offsets."""
         preprocessor, canvas = self.model.data_preprocessor, self.canvas
         multiple = canvas.multiple if canvas else preprocessor.pad_size_divisor
         used = (size + (canvas.margin if canvas else 0) + multiple - 1) // multiple * multiple
         offset = used // 2 - size // 2 if canvas else torch.zeros_like(size)
-        rows, columns = (torch.arange(image.shape[axis]) - offset[axis] for axis in (0, 1))
-        inside = ((rows >= 0) & (rows < size[0]))[:, None] & (columns >= 0) & (columns < size[1])
-        x = image.permute(2, 0, 1).float()
-        if canvas:
-            x = x.index_select(1, rows.clamp(min=0)).index_select(2, columns.clamp(min=0)) * inside
+        rows, columns = (torch.arange(x.shape[2 + i]) - offset[:, i, None] for i in (0, 1))
+        down, across = (rows >= 0) & (rows < size[:, :1]), (columns >= 0) & (columns < size[:, 1:])
+        inside = down[:, None, :, None] & across[:, None, None]
+        if not canvas:
+            return self._normalized(x).where(inside, preprocessor.pad_value), used, offset
+        rows, columns = rows.clamp(min=0), columns.clamp(min=0)
+        moved = [x[i].index_select(1, rows[i]).index_select(2, columns[i]) for i in range(len(x))]
+        return self._normalized(torch.stack(moved) * inside), used, offset
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        preprocessor = self.model.data_preprocessor
         if preprocessor._channel_conversion:
-            x = x[[2, 1, 0]]
-        if preprocessor._enable_normalize:
-            x = (x - preprocessor.mean) / preprocessor.std
-        return (x if canvas else x.where(inside, preprocessor.pad_value))[None], used, offset
+            x = x[:, [2, 1, 0]]
+        return (x - preprocessor.mean) / preprocessor.std if preprocessor._enable_normalize else x
 
 
 def _parts_without_a_graph(model: Any) -> list[str]:
@@ -130,59 +160,100 @@ def _parts_without_a_graph(model: Any) -> list[str]:
     return [type(part).__name__ for part, is_known in known.items() if not is_known]
 
 
-def _one_stage(model: Any, x: Tensor, frames: Frames, width: Tensor) -> Candidates:
-    head = model.bbox_head
+def _flips(model: Any) -> bool:
+    return getattr(model, "flips", False)
+
+
+def _select(
+    candidates: Candidates, frames: Frames, cfg: Any, most_boxes: Any, score_thr: Tensor | None
+) -> Candidates:
+    with standard_ops(score_thr, most_boxes):
+        return select(candidates, frames, cfg, FIXED_SIEVE)
+
+
+def _within_own_cap(model: Any, rows: int, used: Tensor) -> Tensor:
+    """A small picture in a large input gets no more detections than it would by itself."""
+    head = getattr(model, "roi_head", None) or model.bbox_head
+    cap = getattr(head, "decoding", head.test_cfg)["max_per_img"]
+    return (torch.arange(rows) < grown(cap, used[:, :1] * used[:, 1:])).flatten()
+
+
+def _one_stage(
+    model: Any, x: Tensor, frames: Frames, padding: Padding | None, choose: Callable
+) -> tuple[Candidates, Segment | None]:
+    head, batch = model.bbox_head, len(x)
     if not isinstance(head, CandidateHead):
         cfg = {**STOCK_DENSE, **head.test_cfg}
-        return _select(_anchor_candidates(head, model.extract_feat(x), cfg), frames, cfg)
-    if flips := getattr(model, "flips", False):
-        x = torch.cat([x, x.index_select(3, (width - 1 - torch.arange(x.shape[3])).clamp(min=0))])
-    candidates = head.candidates_by_feat(*model.bbox_head(model.extract_feat(x)), sieve=FIXED_SIEVE)
-    return _select(candidates.unmirror(1, width) if flips else candidates, frames, head.decoding)
-
-
-def _boxes_and_masks(
-    model: MatrixMaskDetector, x: Tensor, frames: Frames, padding: Padding
-) -> tuple[Candidates, list[Tensor]]:
-    maps, head = model.extract_feat(x), model.bbox_head
-    kept = _select(head.candidates_by_feat(*head(maps), sieve=FIXED_SIEVE), frames, head.decoding)
-    rois = F.pad(kept.boxes * frames.scale.repeat(1, 2), (1, 0))
-    logits = model.mask_logits([padding.replicated(maps[0])], rois)
-    return kept, [mask_of_class(model.mask_head, logits, kept.labels)]
+        candidates = _anchor_candidates(head, model.extract_feat(x), cfg)
+        return choose(candidates, frames, cfg), None
+    if _flips(model):
+        widths = padding.used[:, 1:] if padding else torch._shape_as_tensor(x)[3].expand(batch, 1)
+        columns = (widths - 1 - torch.arange(x.shape[3])).clamp(min=0)
+        x = torch.cat([x, *(x[i : i + 1].index_select(3, columns[i]) for i in range(batch))])
+    maps = model.extract_feat(x)
+    if padding:
+        candidates = head.candidates_by_feat(*model.bbox_head(maps), sieve=FIXED_SIEVE)
+    else:
+        candidates = aligned_candidates(model.bbox_head, maps)
+    if _flips(model):
+        rows = torch.arange(candidates.image.shape[0]).view(2, batch, -1)
+        by_image = rows.transpose(0, 1).flatten()
+        candidates = candidates.unmirror(batch, widths[candidates.image % batch]).take(by_image)
+    kept = choose(candidates, frames, head.decoding)
+    if not isinstance(model, MatrixMaskDetector):
+        return kept, None
+    first = padding.replicated(maps[0]) if padding else maps[0]
+    return kept, partial(model.mask_logits, [first])
 
 
 def _two_stages(
-    model: Any, x: Tensor, frames: Frames, padding: Padding
-) -> tuple[Candidates, list[Tensor]]:
-    maps, head, cfg = model.extract_feat(x), model.roi_head, model.test_cfg
-    proposals = _anchor_candidates(model.rpn_head, maps, cfg.rpn)
+    model: Any, x: Tensor, frames: Frames, padding: Padding, choose: Callable
+) -> tuple[Candidates, Segment]:
+    maps, head, rpn = model.extract_feat(x), model.roi_head, model.rpn_head.test_cfg
+    proposals, unscaled = _anchor_candidates(model.rpn_head, maps, rpn), torch.ones(len(x), 2)
     if type(model.rpn_head) is RPNHead:  # It suppresses within each level.
-        levels = torch.arange(len(proposals.labels)) // cfg.rpn.nms_pre
+        levels = torch.arange(len(proposals.labels)) // rpn.nms_pre % len(maps)
         proposals = proposals._replace(labels=levels)
-    proposals = _select(proposals, frames._replace(scale=torch.ones(1, 2)), cfg.rpn)
+    proposals = choose(proposals, frames._replace(scale=unscaled), rpn, score_thr=None)
 
     maps = [padding.replicated(m) for m in maps]
-    logits, deltas = head.bbox_head(_pool(head.bbox_roi_extractor, maps, proposals.boxes))
+    pooled = _pool(head.bbox_roi_extractor, maps, _rois(proposals, unscaled))
+    logits, deltas = head.bbox_head(pooled)
     scores = logits.softmax(-1)[:, :-1]
     count, classes = scores.shape
     deltas = deltas.view(count, -1, 4).expand(count, classes, 4).flatten(0, 1)
-    rois = proposals.boxes[:, None].expand(count, classes, 4).flatten(0, 1)
-    boxes = head.bbox_head.bbox_coder.decode(rois, deltas)
-    labels = torch.arange(classes).repeat(count)
-    likely = (scores > cfg.rcnn.score_thr) & (proposals.scores[:, None] > 0)
-    candidates = Candidates.of(torch.zeros_like(labels), boxes, scores.flatten(), labels)
-    kept = _select(candidates.where(likely.flatten()), frames, {"min_bbox_size": -1, **cfg.rcnn})
-    if not head.with_mask:
-        return kept, []
-
-    rois = kept.boxes * frames.scale.repeat(1, 2)
-    logits = head.mask_head(_pool(head.mask_roi_extractor, maps, rois))
-    return kept, [mask_of_class(head.mask_head, logits, kept.labels)]
+    each = proposals.take(torch.arange(count * classes) // classes)
+    boxes = head.bbox_head.bbox_coder.decode(each.boxes, deltas)
+    labels, scores = torch.arange(classes).repeat(count), scores.flatten()
+    candidates = Candidates.of(each.image, boxes, scores, labels)
+    likely = candidates.where((scores > head.test_cfg.score_thr) & (each.scores > 0))
+    kept = choose(likely, frames, {"min_bbox_size": -1, **head.test_cfg})
+    return kept, lambda rois: head.mask_head(_pool(head.mask_roi_extractor, maps, rois))
 
 
-def mask_of_class(head: Any, logits: Tensor, labels: Tensor) -> Tensor:
+def _masks(model: Any, segment: Segment, kept: Candidates, found: Tensor, scale: Tensor) -> Tensor:
+    """Run the mask head only on the rows that hold a detection. The others get zeros."""
+    rows = at_least_one(found)
+    masks = mask_of_class(model, segment(_rois(kept, scale)[rows]), kept.labels[rows])
+    # The first row is among them even if it is empty.
+    places = found.long().cumsum(0) - found[0].long()
+    return masks[places].where(found[:, None, None], 0)
+
+
+def _rois(found: Candidates, scale: Tensor) -> Tensor:
+    boxes = found.boxes * scale.repeat(1, 2)[found.image]
+    return torch.cat([found.image[:, None].float(), boxes], 1)
+
+
+def mask_head_of(model: Any) -> Any:
+    return getattr(model, "roi_head", model).mask_head
+
+
+def mask_of_class(model: Any, logits: Tensor, labels: Tensor) -> Tensor:
     """Turn a mask head's (N, classes, H, W) output into each detection's probabilities."""
-    return logits[torch.arange(len(logits)), 0 if head.class_agnostic else labels].sigmoid()
+    if not mask_head_of(model).class_agnostic:
+        logits = logits.gather(1, labels.view(-1, 1, 1, 1).expand_as(logits[:, :1]))
+    return logits[:, 0].sigmoid()
 
 
 def _anchor_candidates(head: Any, maps: Maps, cfg: Any) -> Candidates:
@@ -190,8 +261,7 @@ def _anchor_candidates(head: Any, maps: Maps, cfg: Any) -> Candidates:
     return decode_anchors(head, logits, partial(read_maps, [deltas]), cfg, FIXED_SIEVE)
 
 
-def _pool(extractor: Any, maps: Maps, boxes: Tensor) -> Tensor:
-    rois = F.pad(boxes, (1, 0))
+def _pool(extractor: Any, maps: Maps, rois: Tensor) -> Tensor:
     if isinstance(extractor, MatrixRoIExtractor):
         return extractor(maps, rois)
     strides = [(stride, stride) for stride in extractor.featmap_strides]

@@ -1,209 +1,203 @@
-"""Tracing to ONNX, with this package's two ops written in standard operators."""
+"""This package's two ops, written in ONNX's standard operators."""
 
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-import onnx_ir as ir
 import torch
-from onnxscript import opset18
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops import nms, roi_align
 
 from ..ops.nms_loop import Rule, play_round
-
-# A value in the graph that is being built.
-Value = Any
-op: Any = opset18
+from .caps import MAX_NMS_BOXES
+from .tracing import Body, Replacing, loop
 
 
-def trace(
-    module: nn.Module,
-    inputs: dict[str, Tensor],
-    output_names: Sequence[str],
-    free_axes: list | None = None,
-) -> ir.Model:
-    """Convert a module for inputs of these shapes, but for their ``free_axes``."""
-    translations: Any = {
-        torch.ops.matrixnets.soft_nms.default: _soft_nms,
-        torch.ops.matrixnets.roi_align.default: _roi_align,
-    }
-    with torch.no_grad(), _quietly():
-        # Capturing first keeps MMDetection from the branches that it has for MMDeploy.
-        captured = torch.export.export(
-            module, tuple(inputs.values()), dynamic_shapes=free_axes, strict=False
-        )
-        program = torch.onnx.export(
-            captured,
-            input_names=list(inputs),
-            output_names=output_names,
-            opset_version=op.version,
-            custom_translation_table=translations,
-            verbose=False,
-        )
-    assert program is not None
-    return program.model
+def standard_ops(score_thr: Tensor | None = None, most_boxes: Any = MAX_NMS_BOXES) -> Replacing:
+    """Within the block the ops can be traced.
 
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide the exporter's remarks on its own internals, within the block alone."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logger.setLevel(level)
-
-
-def _constant(values: Any, dtype: type = np.int64) -> Value:
-    return op.Constant(value=ir.tensor(np.array(values, dtype)))
-
-
-def _slice(x: Value, start: int, end: int, axis: int = 0) -> Value:
-    return op.Slice(x, _constant([start]), _constant([end]), _constant([axis]))
-
-
-def _true_places(mask: Value) -> Value:
-    return op.Squeeze(op.NonZero(mask), _constant([0]))
+    Args:
+        score_thr: A final threshold, below which NMS may stop.
+        most_boxes: How many of the best boxes go into ordinary NMS.
+    """
+    return Replacing(
+        {
+            torch.ops.matrixnets.soft_nms.default: partial(_soft_nms, score_thr, most_boxes),
+            torch.ops.matrixnets.roi_align.default: _roi_align,
+        }
+    )
 
 
 def _soft_nms(
-    boxes: Value, scores: Value, labels: Value, weights: Value | None, *options: Any
-) -> tuple[Value, Value, Value]:
-    """The op for a batch of one image, in which rows that take no part score minus infinity."""
-    rule, count = Rule(*options), scores.shape[1]
-    if rule.is_hard and weights is None:
-        dets, keep = _hard_nms(boxes, scores, labels, rule, rule.rounds(count))
-    else:
-        dets, keep = _loop(boxes, scores, labels, weights, rule, rule.rounds(count))
-    found = op.Cast(op.GreaterOrEqual(keep, _constant(0)), to=ir.DataType.INT64)
-    return dets, keep, op.ReduceSum(found, _constant([1]), keepdims=0)
+    score_thr: Tensor | None,
+    most_boxes: Any,
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    weights: Tensor | None,
+    *options: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The op for a batch, in which rows that take no part score minus infinity."""
+    rule = Rule(*options)
+    rounds, suppress = rule.rounds(scores.shape[1]), _hard_nms if rule.is_hard else _loop_nms
+    least = torch.zeros(()) if score_thr is None else score_thr
+    results = []
+    for image in range(len(scores)):
+        rows = _live_rows(scores[image], rule, most_boxes)
+        fields = (None if x is None else x[image][rows] for x in (boxes, scores, labels, weights))
+        dets, keep = suppress(*fields, rule, rounds, least)  # type: ignore[call-arg]
+        keep = rows[keep.clamp(min=0)].where(keep >= 0, -1)
+        dets = torch.cat([dets, torch.zeros(rounds, 5)])[:rounds].view(rounds, 5)
+        keep = torch.cat([keep, torch.full([rounds], -1, dtype=torch.long)])[:rounds].view(rounds)
+        results.append((dets, keep))
+    dets, keep = map(torch.stack, zip(*results, strict=True))
+    return dets, keep, (keep >= 0).sum(1)
+
+
+def _live_rows(scores: Tensor, rule: Rule, most: Any) -> Tensor:
+    """Index the rows that take part."""
+    if rule.is_hard and scores.shape[0] > most:
+        scores, rows = scores.topk(most)
+        return rows[at_least_one(scores >= rule.min_score)]
+    return at_least_one(scores >= rule.min_score)
+
+
+def at_least_one(is_live: Tensor) -> Tensor:
+    """Index the true entries, and the first in any case, since runtimes trip over empty tensors."""
+    return (is_live | (torch.arange(is_live.shape[0]) == 0)).nonzero()[:, 0]
 
 
 def _hard_nms(
-    boxes: Value, scores: Value, labels: Value, rule: Rule, rounds: int
-) -> tuple[Value, Value]:
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    weights: Tensor | None,
+    rule: Rule,
+    rounds: int,
+    least: Tensor,
+) -> tuple[Tensor, Tensor]:
     # Classes are moved apart, so that they cannot overlap.
-    step = op.Add(op.ReduceMax(boxes), _constant(2, np.float32))
-    shifts = op.Mul(op.Unsqueeze(op.CastLike(labels, boxes), _constant([2])), step)
-    grown = op.Add(boxes, _constant([0, 0, rule.offset, rule.offset], np.float32))
-    selected = op.NonMaxSuppression(
-        op.Add(grown, shifts),
-        op.Unsqueeze(scores, _constant([1])),
-        _constant([rounds]),
-        _constant([rule.iou_threshold], np.float32),
-        _constant([rule.min_score], np.float32),
+    apart = boxes + labels[:, None].float() * (boxes.amax((0, 1)) + 2)
+    apart = apart + torch.tensor([0, 0, rule.offset, rule.offset], dtype=torch.float32)
+    # The operator keeps only what is above its threshold.
+    threshold = least.clamp(min=rule.min_score) - 1e-6
+    limits = torch.tensor([0]) + rounds, torch.tensor([rule.iou_threshold]), threshold.view(1)
+    kept = _NonMaxSuppression.apply(apart[None], scores[None, None], *limits)[:, 2]
+    keep = torch.cat([kept, torch.tensor([-1])])
+    rows = keep.clamp(min=0)
+    winners = boxes[rows] if weights is None else _merged(boxes, apart, scores, weights, rows, rule)
+    return torch.cat([winners, scores[rows][:, None]], 1).where(keep[:, None] >= 0, 0), keep
+
+
+def _merged(
+    boxes: Tensor, apart: Tensor, scores: Tensor, weights: Tensor, winners: Tensor, rule: Rule
+) -> Tensor:
+    """Average each winner with the boxes that it suppressed: those that it is first to overlap."""
+    own, rival = apart[winners].t()[:, :, None], apart.t()[:, None]
+    width, height = (
+        (own[2 + axis].minimum(rival[2 + axis]) - own[axis].maximum(rival[axis])).relu()
+        for axis in (0, 1)
     )
-    indices = op.Concat(op.Gather(selected, _constant(2), axis=1), _constant([-1] * rounds), axis=0)
-    keep = op.Reshape(_slice(indices, 0, rounds), _constant([rounds]))
-    rows = op.Concat(boxes, op.Unsqueeze(scores, _constant([2])), axis=2)
-    # The index -1 reads the zeros that are padded on.
-    dets = op.Gather(op.Pad(rows, _constant([0, 0, 0, 0, 1, 0])), keep, axis=1)
-    return dets, op.Unsqueeze(keep, _constant([0]))
+    # With areas a and b, IoU > t is the same as intersection > (a + b) * t / (1 + t).
+    shares = (apart[:, 2] - apart[:, 0]) * (apart[:, 3] - apart[:, 1])
+    shares = shares * (rule.iou_threshold / (1 + rule.iou_threshold))
+    overlaps = (width * height - shares > shares[winners][:, None]).float()
+    order = torch.ones_like(winners).cumsum(0).float()
+    ranks = overlaps * (order[-1] + 1 - order)[:, None]
+    takes = (ranks == ranks.amax(0).clamp(min=1)).float()
+    weights = weights.where(scores[:, None] >= rule.min_score, 0)[:, [0, 0, 1, 1]]
+    sums = takes @ torch.cat([weights * boxes, weights], 1)
+    return (sums[:, :4] / sums[:, 4:]).where(sums[:, 4:] > 0, boxes[winners])
+
+
+class _NonMaxSuppression(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, boxes: Tensor, scores: Tensor, *limits: Tensor) -> Tensor:
+        most, iou, least = (limit.item() for limit in limits)
+        kept = nms(boxes[0], scores[0, 0], iou)
+        return F.pad(kept[scores[0, 0, kept] > least][: int(most), None], (2, 0))
+
+    @staticmethod
+    def symbolic(g: Any, *inputs: Any) -> Any:
+        return g.op("NonMaxSuppression", *inputs)
 
 
 class _Round(nn.Module):
-    """The body of the loop. Its state is a box, score and index for each round, then the scores."""
+    """A round of Soft-NMS. Its state is the scores, and its result a box, score and index."""
 
-    def __init__(self, rule: Rule, rounds: int) -> None:
+    def __init__(self, rule: Rule) -> None:
         super().__init__()
         self.rule = rule
-        self.rounds = rounds
 
     def forward(
         self,
         number: Tensor,
-        _: Tensor,
-        state: Tensor,
+        goes_on: Tensor,
+        scores: Tensor,
+        least: Tensor,
         boxes: Tensor,
         labels: Tensor,
         weights: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        rows, scores = state[: 6 * self.rounds].view(-1, 6), state[6 * self.rounds :]
+    ) -> tuple[Tensor, Tensor, Tensor]:
         scores, det, index = play_round(boxes, scores, labels, weights, self.rule)
-        is_due = torch.arange(self.rounds)[:, None] == number
-        rows = torch.cat([det, index.float()]).where(is_due, rows)
-        return index[0] >= 0, torch.cat([rows.flatten(), scores])
+        return (index[0] >= 0) & (det[4] >= least), scores, torch.cat([det, index.float()])
 
 
-def _loop(
-    boxes: Value, scores: Value, labels: Value, weights: Value | None, rule: Rule, rounds: int
-) -> tuple[Value, Value]:
-    # Most rows take no part. One stays in any case, since a round needs a row to look at.
-    first = _constant(0)
-    is_first = op.Equal(op.Range(first, _constant(scores.shape[1]), _constant(1)), first)
-    is_high = op.GreaterOrEqual(op.Gather(scores, first), _constant(rule.min_score, np.float32))
-    live = _true_places(op.Or(is_high, is_first))
-
-    def columns(batch: Value) -> Value:
-        return op.Transpose(op.Gather(op.Gather(batch, first), live))
-
-    outer = [columns(value) for value in (boxes, labels, weights) if value is not None]
-    body = _body(rule, rounds, outer, prefix=scores.name)
-    state = op.Concat(_constant([0, 0, 0, 0, 0, -1] * rounds, np.float32), columns(scores), axis=0)
-    # PyTorch records op.Loop with its first two inputs twice, so another node is made into one.
-    state = op.Sum(_constant(rounds), _constant(True, bool), state)
-    state.producer().op_type = "Loop"
-    state.producer().attributes["body"] = ir.AttrGraph("body", body)
-    rows = op.Reshape(_slice(state, 0, 6 * rounds), _constant([1, rounds, 6]))
-    winners = op.Cast(op.Gather(rows, _constant(5), axis=2), to=ir.DataType.INT64)
-    return _slice(rows, 0, 5, axis=2), op.Gather(op.Concat(live, _constant([-1]), axis=0), winners)
-
-
-def _body(rule: Rule, rounds: int, outer: list[Value], prefix: str) -> ir.Graph:
-    """Convert one round, which reads its boxes, labels and perhaps weights from ``outer``."""
-    count = torch.export.Dim("candidates")
-    inputs = {
-        "number": (torch.tensor(0), None),
-        "goes_on": (torch.tensor(True), None),
-        "state": (torch.zeros(6 * rounds + 9), {0: 6 * rounds + count}),
-        "boxes": (torch.zeros(4, 9), {1: count}),
-        "labels": (torch.zeros(9, dtype=torch.int64), {0: count}),
-        "weights": (torch.zeros(2, 9), {1: count}),
-    }
-    names = list(inputs)[: 3 + len(outer)]
-    examples, axes = {name: inputs[name][0] for name in names}, [inputs[name][1] for name in names]
-    body = trace(_Round(rule, rounds), examples, ["found", "next_state"], axes).graph
-    for value in reversed(outer):
-        ir.convenience.replace_all_uses_with(body.inputs.pop(), value)
-    for value in [*body.inputs, *body.initializers.values(), *(v for n in body for v in n.outputs)]:
-        value.name = f"{prefix}_round_{value.name}"
-    return body
+def _loop_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    weights: Tensor | None,
+    rule: Rule,
+    rounds: int,
+    least: Tensor,
+) -> tuple[Tensor, Tensor]:
+    shared = [boxes.t(), labels, *([] if weights is None else [weights.t()])]
+    body = Body(_Round(rule), [[0], [], *([field.ndim - 1] for field in shared)])
+    rows = loop(body, torch.tensor(0) + rounds, scores, least, *shared).view(-1, 6)
+    return rows[:, :5], rows[:, 5].long()
 
 
 def _roi_align(
-    features: Sequence[Value],
-    rois: Value,
-    layers: Value,
+    features: Sequence[Tensor],
+    rois: Tensor,
+    layers: Tensor,
     strides: Sequence[float],
     output_size: Sequence[int],
     sampling_ratio: int,
     validate_indices: bool,
-) -> Value:
-    """The op for one image: each layer pools its own RoIs, in its own cells."""
-    boxes, pooled, places = _slice(rois, 1, 5, axis=1), [], []
+) -> Tensor:
+    """Each layer pools its own RoIs, in its own cells. Their number may depend on the image."""
+    pooled, places = [], []
     for layer, feature in enumerate(features):
-        place = _true_places(op.Equal(layers, _constant(layer)))
+        place = (layers == layer).nonzero()[:, 0]
         height, width = strides[2 * layer : 2 * layer + 2]
-        cells = op.Div(op.Gather(boxes, place), _constant([width, height] * 2, np.float32))
+        own = rois[place]
+        cells = own[:, 1:] / torch.tensor([width, height] * 2)
         places.append(place)
         pooled.append(
-            op.RoiAlign(
-                feature,
-                cells,
-                op.Mul(place, _constant(0)),
-                coordinate_transformation_mode="half_pixel",
-                output_height=output_size[0],
-                output_width=output_size[1],
-                sampling_ratio=sampling_ratio,
-            )
+            _RoiAlign.apply(feature, cells, own[:, 0].long(), *output_size, sampling_ratio)
         )
-    numbers = _constant(range(rois.shape[0]))
-    rows = op.ScatterElements(numbers, op.Concat(*places, axis=0), numbers)
-    return op.Gather(op.Concat(*pooled, axis=0), rows)
+    numbers = torch.ones_like(layers).cumsum(0) - 1
+    return torch.cat(pooled)[numbers.scatter(0, torch.cat(places), numbers)]
+
+
+class _RoiAlign(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, feature: Tensor, cells: Tensor, images: Tensor, *options: Any) -> Tensor:
+        rois = torch.cat([images[:, None], cells], 1)
+        return roi_align(feature, rois, options[:2], sampling_ratio=options[2], aligned=True)
+
+    @staticmethod
+    def symbolic(g: Any, feature: Any, cells: Any, images: Any, *options: int) -> Any:
+        return g.op(
+            "RoiAlign",
+            feature,
+            cells,
+            images,
+            coordinate_transformation_mode_s="half_pixel",
+            output_height_i=options[0],
+            output_width_i=options[1],
+            sampling_ratio_i=options[2],
+        )

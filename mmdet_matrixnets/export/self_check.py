@@ -1,6 +1,6 @@
 """Comparing an exported graph with the model's usual route in PyTorch."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from mmdet.structures import DetDataSample
-from onnxruntime import InferenceSession
 
 from ..datasets.transforms import CenterOnCanvas
-from .graph import DetectionGraph, mask_of_class
+from ..inference.exported import ExportedNetwork
+from .graph import DetectionGraph, mask_head_of, mask_of_class
 
 # Two detections of one class are the same within these.
 _BOX_TOLERANCE, _SCORE_TOLERANCE = 0.5, 2e-3
@@ -49,19 +49,21 @@ class Agreement:
         )
 
 
-def compare(graph: DetectionGraph, session: InferenceSession, feeds: Iterable[dict]) -> Agreement:
-    """Run both on each of a graph's inputs."""
+def compare(graph: DetectionGraph, network: ExportedNetwork, feeds: Sequence[dict]) -> Agreement:
+    """Run both on each of a graph's inputs, without its threshold."""
     result = Agreement()
-    for feed in feeds:
+    for feed, found in zip(feeds, network.run(feeds), strict=True):
         expected = _predict(graph, **feed)
-        boxes, scores, labels, *masks, count = map(torch.tensor, session.run(None, feed))
+        boxes, scores, labels, *masks = (torch.tensor(x) for x in found if x is not None)
+        result.detections += max(len(expected), len(scores))
+        if not len(scores):
+            continue
         box_gaps = (expected.bboxes[:, None] - boxes).abs().amax(-1)
         score_gaps = (expected.scores[:, None] - scores).abs()
         gaps = torch.maximum(box_gaps / _BOX_TOLERANCE, score_gaps / _SCORE_TOLERANCE)
         nearest = gaps.where(expected.labels[:, None] == labels, torch.inf).min(1)
         rows = (nearest.values <= 1).nonzero()[:, 0]
         twins = nearest.indices[rows]
-        result.detections += max(len(expected), int(count))
         result.matched += len(rows)
         result.box = max([result.box, *box_gaps[rows, twins].tolist()])
         result.score = max([result.score, *score_gaps[rows, twins].tolist()])
@@ -73,10 +75,11 @@ def compare(graph: DetectionGraph, session: InferenceSession, feeds: Iterable[di
 
 @torch.no_grad()
 def _predict(
-    graph: DetectionGraph, image: np.ndarray, size: np.ndarray, original: np.ndarray
+    graph: DetectionGraph, image: np.ndarray, original: np.ndarray, size: np.ndarray | None = None
 ) -> Any:
     """Predict from the scaled picture alone; masks are left as probabilities in their boxes."""
     model, canvas = graph.model, graph.canvas
+    size = np.array(image.shape[:2]) if size is None else size
     data = {"img": image[: size[0], : size[1]], "img_shape": tuple(size.tolist())}
     if canvas:
         data = CenterOnCanvas(size.max(), canvas.multiple, canvas.margin)(data)
@@ -87,10 +90,10 @@ def _predict(
     logits: list[torch.Tensor] = []
     with ExitStack() as stack:
         if model.with_mask:
-            head = getattr(model, "roi_head", model).mask_head
+            head = mask_head_of(model)
             stack.enter_context(head.register_forward_hook(lambda *args: logits.append(args[-1])))
         (result,) = model.test_step(batch)
     found = result.pred_instances
     if logits:
-        found.masks = mask_of_class(head, logits[0], found.labels)
-    return found[found.scores >= graph.score_thr]
+        found.masks = mask_of_class(model, torch.cat(logits), found.labels)
+    return found

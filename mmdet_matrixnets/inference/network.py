@@ -28,6 +28,7 @@ from ..models.roi_heads.box_masks import keep_masks_in_boxes
 from ..models.speedups import prepare_for_inference
 from ..models.streaming import limit_whole_inputs
 from .preparation import Preparation
+from .selection import Selection
 
 _COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 # A CPU gains from a batch only while the maps fit its caches.
@@ -52,7 +53,7 @@ class Network:
             self.device = torch.empty(0, device=device or get_device()).device
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"cannot use the device {device!r}: {error}") from None
-        state = read_checkpoint(checkpoint)
+        self.source, state = checkpoint, read_checkpoint(checkpoint)
         meta = state["meta"]
         self.classes = trained_classes(state)
         if not self.classes:
@@ -79,13 +80,13 @@ class Network:
         if self.device.type == "cpu":
             reuse_freed_memory(self)
 
-    def __call__(self, images: Sequence[np.ndarray], iou: float | None) -> list[tuple]:
+    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> list[tuple]:
         """Return the boxes, scores, labels and masks, or None, of each array of BGR bytes."""
         results: list[Any] = [None] * len(images)
         prepared = list(map(self.prepare, images))
         with (
             self._lock,
-            self._suppressing_at(iou),
+            self._suppressing_at(selection.iou),
             torch.no_grad(),
             torch.autocast(self.device.type, amp_dtype(self.device), enabled=self._amp),
         ):

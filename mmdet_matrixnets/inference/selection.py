@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 import numpy as np
-import torch
 
 from ..errors import InputError
-from ..ops import soft_nms
 
 Classes = str | int | Iterable[str | int] | None
 _USUAL_IOU = 0.5
@@ -32,9 +30,8 @@ class Selection:
         iou: float | None,
         agnostic: bool,
     ) -> "Selection":
-        for name, value in (("score_thr", score_thr), ("iou", 0 if iou is None else iou)):
-            if not (isinstance(value, Real) and 0 <= float(value) <= 1):
-                raise InputError(f"{name} must be a number from 0 to 1, got {value!r}")
+        check_fraction("score_thr", score_thr)
+        check_fraction("iou", 0 if iou is None else iou)
         if classes is None:
             return cls(score_thr, None, iou, agnostic)
         wanted = (
@@ -51,8 +48,24 @@ class Selection:
         if not self.agnostic:
             return rows
         iou = _USUAL_IOU if self.iou is None else self.iou
-        chosen = torch.from_numpy(boxes[rows]), torch.from_numpy(scores[rows])
-        return rows[soft_nms(*chosen, method="hard", iou_threshold=iou, min_score=0)[1].numpy()]
+        return _suppress(boxes, rows[np.argsort(-scores[rows], kind="stable")], iou)
+
+
+def check_fraction(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise InputError(f"{name} must be a number from 0 to 1, got {value!r}")
+
+
+def _suppress(boxes: np.ndarray, rows: np.ndarray, iou: float) -> np.ndarray:
+    """Ordinary NMS among rows that are sorted, without the PyTorch that our op would need."""
+    areas, kept = (boxes[:, 2:] - boxes[:, :2]).prod(1), []
+    while len(rows):
+        best, rows = rows[0], rows[1:]
+        kept.append(best)
+        starts = np.maximum(boxes[rows, :2], boxes[best, :2])
+        shared = (np.minimum(boxes[rows, 2:], boxes[best, 2:]) - starts).clip(0).prod(1)
+        rows = rows[shared <= iou * (areas[rows] + areas[best] - shared)]
+    return np.array(kept, int)
 
 
 def _label(wanted: object, known: Sequence[str]) -> int:

@@ -48,27 +48,33 @@ def config_of_checkpoint(checkpoint: dict, source: str | Path, needs_data: bool)
     classes = trained_classes(checkpoint)
     if classes:
         set_num_classes(embedded.model, len(classes))
-    dataset = {"type": "CocoFileDataset", "test_mode": True, "pipeline": embedded.pipeline}
-    metric = ["bbox", "segm"] if predicts_masks(embedded) else "bbox"
-    evaluator = {"type": "RatioCocoMetric", "metric": metric}
+    cfg = config_for_testing(embedded.model, embedded.pipeline, source, checkpoint["meta"]["cfg"])
     if needs_data:
-        paths, scoring = _data_of_run(checkpoint["meta"]["cfg"], home)
-        dataset |= paths | {"metainfo": {"classes": classes} if classes else None}
-        evaluator |= scoring
-    sampler = {"type": "DefaultSampler", "shuffle": False}
+        paths, scoring = data_of_run(checkpoint["meta"]["cfg"], home)
+        cfg.test_dataloader.dataset.update(
+            paths, metainfo={"classes": classes} if classes else None
+        )
+        cfg.test_evaluator.update(scoring)
+    return cfg
+
+
+def config_for_testing(model: dict, pipeline: list, source: str | Path, text: str = "") -> Config:
+    """Make the config that tests the model of a file, on data that is yet to be set."""
+    home, sampler = Path(source).parent, {"type": "DefaultSampler", "shuffle": False}
+    dataset = {"type": "CocoFileDataset", "test_mode": True, "pipeline": pipeline}
+    metric = ["bbox", "segm"] if predicts_masks(ConfigDict(model=model)) else "bbox"
     settings = {
-        "model": embedded.model,
+        "model": model,
         "test_cfg": {"type": "TestLoop"},
         "test_dataloader": {"batch_size": 1, "sampler": sampler, "dataset": dataset},
-        "test_evaluator": evaluator,
+        "test_evaluator": {"type": "RatioCocoMetric", "metric": metric},
         "work_dir": str(home if holds_run(home) else Path("work_dirs", "test")),
     }
-    text = checkpoint["meta"]["cfg"]
-    return Config(load_config(_BASE).to_dict() | settings, text, filename=str(source))
+    return Config(load_config(_BASE).to_dict() | settings, text or "\n", filename=str(source))
 
 
-def _data_of_run(embedded_text: str, home: Path) -> tuple[dict, dict]:
-    """Return the paths of a run's validation split, and how it was scored.
+def data_of_run(embedded_text: str, home: Path, loader: str = "test") -> tuple[dict, dict]:
+    """Return the paths of a run's "train", "val" or "test" split, and how the run was scored.
 
     ``best.pth`` holds no paths, so they come from the config that the run saved beside it.
     """
@@ -80,7 +86,8 @@ def _data_of_run(embedded_text: str, home: Path) -> tuple[dict, dict]:
                 continue
             values = ConfigDict(parse_printed_config(text))
             _follow_annotations(values, home)
-            dataset, evaluator = innermost(values.test_dataloader.dataset), values.test_evaluator
+            dataset = innermost(values[f"{loader}_dataloader"].dataset)
+            evaluator = values.test_evaluator
             is_coco = step_type(dataset) in ("CocoDataset", "CocoFileDataset")
             if is_coco and Path(evaluator["ann_file"]).is_file():
                 paths = ("data_root", "data_prefix", "ann_file")

@@ -1,6 +1,7 @@
 """Fit a config for testing: the data first, then the way to test, then the user's overrides."""
 
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 
@@ -14,7 +15,7 @@ from .configured_data import check_configured_classes, use_pixel_range
 from .data import check_splits, use_splits
 from .options import EvaluationOptions
 from .plan import Plan, apply_overrides, choose_work_dir
-from .saved_runs import config_of_checkpoint, follow_move
+from .saved_runs import config_for_testing, config_of_checkpoint, follow_move
 from .scale import use_checkpoints_scale, use_scale
 from .tta import use_tta
 
@@ -44,6 +45,27 @@ def plan_evaluation(options: EvaluationOptions) -> Plan:
         check_configured_classes(cfg, ["test"])
     if options.tta:  # This wraps the model and the pipeline, so the overrides must be in them.
         use_tta(cfg)
+    return plan
+
+
+def plan_graph_evaluation(options: EvaluationOptions, model: dict, graph: Any) -> Plan:
+    """Return the test of an exported file, which scales images itself and knows no data.
+
+    Args:
+        graph: It has the file's ``classes``, ``pixel_range`` and ``batch``.
+    """
+    if options.config or options.tta:
+        raise InputError("an exported file is tested as it is, without a config or --tta")
+    if not options.data:
+        raise InputError("an exported file does not know its data; pass --data DIR")
+    labels = {"type": "LoadAnnotations", "with_mask": model["mask_head"]}
+    pipeline = [{"type": "LoadImageFromFile"}, labels, {"type": "PackDetInputs"}]
+    plan = Plan(config_for_testing(model, pipeline, options.checkpoint))
+    plan.cfg.test_dataloader.batch_size = graph.batch or 1
+    _use_data(plan, options, Folder(Path(options.data)), graph.classes)
+    use_pixel_range(plan.cfg, graph.pixel_range)
+    _use_flags(plan, options)
+    apply_overrides(plan.cfg, options, options.cfg_options)
     return plan
 
 

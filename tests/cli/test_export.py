@@ -1,6 +1,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -10,8 +12,12 @@ import torch
 from onnxruntime import InferenceSession
 from support import ROOT
 
-from mmdet_matrixnets.apis import Detector
+from mmdet_matrixnets.apis import Detector, evaluate
 from mmdet_matrixnets.cli import main
+from mmdet_matrixnets.compat.telemetry import import_openvino
+from mmdet_matrixnets.errors import InputError
+from mmdet_matrixnets.export import quantization
+from mmdet_matrixnets.export.samples import training_and_validation
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +59,6 @@ def test_the_file_is_standard_and_names_no_path(exported):
     model = onnx.load(exported)
     onnx.checker.check_model(model, full_check=True)
     assert [(each.domain, each.version) for each in model.opset_import] == [("", 18)]
-    constants = {each.name for each in model.graph.initializer}
-    counts = [node.input[1] for node in model.graph.node if node.op_type == "TopK"]
-    assert counts
-    assert set(counts) <= constants
     assert {each.key: json.loads(each.value) for each in model.metadata_props}["category_ids"] == [
         1,
         2,
@@ -84,5 +86,87 @@ def test_refusals_leave_the_files_alone(trained, tmp_path):
     for size in (["0", "64"], ["-64", "-64"], ["100000", "100000"]):
         with pytest.raises(SystemExit, match="the input"):
             main(["export", str(checkpoint), str(tmp_path / "model.onnx"), "--size", *size])
+    for words, message in {
+        "--batch=0": "from 1 to",
+        "--int8": "pass --data",
+        "--data=.": "only with",
+    }.items():
+        with pytest.raises(SystemExit, match=message):
+            main(["export", str(checkpoint), str(tmp_path / "model.onnx"), words])
     assert list(tmp_path.iterdir()) == [checkpoint]
     assert torch.load(checkpoint)["state_dict"]
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_a_detector_takes_the_file_at_any_threshold(runtime, exported, detector, scenes):
+    if runtime == "openvino":
+        try:
+            import_openvino()
+        except InputError:
+            pytest.skip("OpenVINO is not installed")
+    from_file, image = Detector(exported, runtime=runtime), scenes / "images/val_0001.png"
+    assert from_file.score_thr == detector.score_thr > 0
+    for score_thr in (None, 0.02):
+        expected, found = detector(image, score_thr), from_file(image, score_thr)
+        assert found.names == expected.names
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+    assert len(found) > len(from_file(image))
+
+
+def test_predicting_from_the_file_imports_neither_pytorch_nor_mmdetection(
+    exported, scenes, tmp_path
+):
+    script = (
+        "import sys; from mmdet_matrixnets.cli import main; main(sys.argv[1:]); "
+        "assert not {'torch', 'mmdet', 'mmcv', 'mmengine'} & set(sys.modules)"
+    )
+    words = ["predict", exported, scenes / "images/val_0001.png", "--out", tmp_path, "--format=voc"]
+    subprocess.run([sys.executable, "-c", script, *words], check=True)
+    assert json.loads((tmp_path / "predictions.json").read_text())["annotations"]
+
+
+def test_the_file_scores_what_the_checkpoint_does(exported, trained, scenes, tmp_path):
+    expected = evaluate(trained / "best.pth", data=scenes, work_dir=tmp_path / "checkpoint")
+    found = evaluate(exported, data=scenes, work_dir=tmp_path / "file")
+    assert found["coco/bbox_mAP"] == pytest.approx(expected["coco/bbox_mAP"], abs=1e-3)
+    assert found["coco/bbox_mAP"] > 0
+    assert (tmp_path / "file/report.html").exists()
+
+
+def test_what_a_file_cannot_do_is_refused(exported, trained, scenes, tmp_path):
+    image, other = scenes / "images/val_0001.png", tmp_path / "other.onnx"
+    other.write_bytes(exported.read_bytes()[:999])
+    attempts = {
+        "damaged": lambda: Detector(other),
+        "cannot read": lambda: Detector(tmp_path / "missing.onnx"),
+        "IoU is fixed": lambda: Detector(exported)(image, iou=0.5),
+        "runs on the CPU": lambda: Detector(exported, device="cuda"),
+        "needs an exported": lambda: Detector(trained / "best.pth", runtime="openvino"),
+        "pass --data": lambda: evaluate(exported),
+    }
+    for message, attempt in attempts.items():
+        with pytest.raises(InputError, match=message):
+            attempt()
+
+
+def test_int8_prints_the_ap_that_its_file_has(trained, scenes, tmp_path, capsys, monkeypatch):
+    # On three small images, one box that moves a little is worth more than a point.
+    monkeypatch.setattr(quantization, "MAX_LOSS", 10)
+    path = tmp_path / "int8.onnx"
+    main(["export", str(trained / "best.pth"), str(path), "--int8"])
+    figures = re.search(r"([\d.]+) in fp32, ([\d.]+) in int8", capsys.readouterr().out)
+    before, after = map(float, figures.groups())
+    scored = evaluate(path, data=scenes, work_dir=tmp_path / "test")["coco/bbox_mAP"]
+    assert after == pytest.approx(100 * scored, abs=0.1)
+    assert after > before / 2 > 0
+    weights = [each for each in onnx.load(path).graph.initializer if len(each.dims) == 4]
+    assert sum(each.data_type == onnx.TensorProto.INT8 for each in weights) > 20
+
+
+def test_a_graph_that_loses_too_much_in_int8_is_refused(exported, trained, monkeypatch):
+    monkeypatch.setattr(quantization, "_SPARED", [0.9])
+    monkeypatch.setattr(quantization, "MAX_LOSS", -100)
+    with pytest.raises(InputError, match="no file was written"):
+        quantization.quantize(
+            onnx.load(exported), *training_and_validation(trained / "best.pth", None)
+        )

@@ -1,18 +1,20 @@
 """Every kind of model as a graph, against its usual route through MMDetection."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
-from onnxruntime import InferenceSession
-from support import FAMILIES, build_model, tiny
+from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions
+from support import ALIGNED, FAMILIES, build_model, tiny
 
 from mmdet_matrixnets.apis import Detector
 from mmdet_matrixnets.config import load_config
-from mmdet_matrixnets.datasets.transforms import CenterOnCanvas
 from mmdet_matrixnets.errors import InputError
 from mmdet_matrixnets.export import export_onnx
 from mmdet_matrixnets.export.graph import DetectionGraph
-from mmdet_matrixnets.export.preprocessing import Preprocessing
+from mmdet_matrixnets.export.tracing import trace
+from mmdet_matrixnets.inference.exported import Description
+from mmdet_matrixnets.inference.graph_inputs import Preprocessing, as_batch
 from mmdet_matrixnets.models.layers import TiledConv2d
 
 STOCK_RETINANET, STOCK_MASK_RCNN = "retinanet_r50_fpn_9anchors", "mask_rcnn_r50_fpn"
@@ -23,6 +25,9 @@ FEW_LAYERS = {"model.layout.layers": [(1, 1), (1, 2), (2, 1)]}
 
 
 def options_for(name):
+    if name.startswith("xaligned") and name != ALIGNED:
+        kept = {k: v for k, v in tiny(ALIGNED, num_classes=3).items() if "backbone" not in k}
+        return kept | {"model.backbone.init_cfg": None}
     options = tiny(name, num_classes=3)
     if name == AUTHORS:
         options |= {"model.backbone.depth": 50, "model.neck.pyramid.in_channels": [64, 128, 256]}
@@ -65,27 +70,129 @@ def assert_finds(expected, boxes, scores, labels, *masks_and_count):
     np.testing.assert_allclose(scores[:count], expected.scores, atol=1e-4)
     # Scores that are all but equal may come in either order.
     gaps = np.abs(expected.boxes[:, None] - np.asarray(boxes)).max(-1)
-    assert (np.where(expected.labels[:, None] == np.asarray(labels), gaps, 9).min(1) < 0.05).all()
+    gaps = np.where(expected.labels[:, None] == np.asarray(labels), gaps, 9).min(1)
+    is_tied_at_the_cap = (count >= 100) & (expected.scores < expected.scores[-1] * 1.001)
+    assert ((gaps < 0.05) | is_tied_at_the_cap).all()
+    assert is_tied_at_the_cap.mean() < 0.5
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, AUTHORS, STOCK_RETINANET, STOCK_MASK_RCNN])
-def test_fixed_shapes_and_padding_change_no_detection(name, tmp_path):
-    detector = detector_of(name, tmp_path)
-    steps = detector.network.prepare.steps
-    prepare = Preprocessing.of(steps, (201, 140), detector.model.data_preprocessor.pad_size_divisor)
-    graph = DetectionGraph(
-        detector.model, CenterOnCanvas(steps[1]["long_side"]) if name == AUTHORS else None
-    )
-    with torch.no_grad():
-        outputs = graph(*map(torch.from_numpy, prepare(PICTURE).values()))
-    assert_finds(detector(PICTURE), *outputs)
+def assert_same(expected, found):
+    for one, other in zip(expected, found, strict=True):
+        assert_finds(one, other.boxes, other.scores, other.labels, len(other))
+
+
+def all_nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+def assert_keeps_the_rules_of_tensorrt(path, picture=PICTURE):
+    """Return how many boxes go into NMS."""
+    model = onnx.load(path)
+    onnx.checker.check_model(model, full_check=True)
+    assert [(each.domain, each.version) for each in model.opset_import] == [("", 18)]
+    nodes = list(all_nodes(model.graph))
+    assert [node.op_type for node in nodes if "image" in node.input] == ["Cast"]
+    counts = {node.input[1] for node in nodes if node.op_type == "TopK"}
+    boxes = {node.input[0] for node in nodes if node.op_type == "NonMaxSuppression"}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in counts | boxes)
+    graph, options = Description(model), SessionOptions()
+    options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = InferenceSession(model.SerializeToString(), options)
+    feed = as_batch([graph.prepare(picture)], graph.batch)
+    values = session.run([*counts, *boxes], feed)
+    assert 0 < max(count.item() for count in values[: len(counts)]) <= 3840
+    most_boxes = max((each.shape[1] for each in values[len(counts) :]), default=0)
+    assert most_boxes <= 5000
+    return most_boxes
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, ALIGNED, AUTHORS, STOCK_RETINANET, STOCK_MASK_RCNN])
+def test_a_batch_of_fixed_size_changes_no_detection(name, tmp_path):
+    options = FEW_LAYERS if name in FAMILIES[1:3] else {}
+    detector, path = detector_of(name, tmp_path, options), tmp_path / "model.onnx"
+    export_onnx(detector, path, (201, 140), batch=2)
+    pictures = [PICTURE, PICTURE[::-1, :170], PICTURE[:, 100:]]
+    assert_same(detector(pictures), Detector(path)(pictures))
+    assert_keeps_the_rules_of_tensorrt(path)
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+def test_a_graph_of_any_size_changes_no_detection(batch, tmp_path):
+    detector_of(ALIGNED, tmp_path, {"model.test_cfg.flip": bool(batch)})
+    detector, path = Detector(tmp_path / "model.pth", device="cpu", scale=1), tmp_path / "m.onnx"
+    export_onnx(detector, path, batch=batch)
+    strip = np.random.default_rng(1).integers(0, 256, (45, 1300, 3), np.uint8)
+    pictures = [PICTURE, strip, PICTURE[::-1], strip.transpose(1, 0, 2), PICTURE[:20, :31]]
+    assert_same(detector(pictures), Detector(path)(pictures))
+    assert_keeps_the_rules_of_tensorrt(path)
+    with pytest.raises(InputError, match="at most 40 megapixels"):
+        Detector(path)(np.zeros((5000, 8001), np.uint8))
+
+
+def test_a_large_top_k_is_taken_in_parts():
+    class Best(torch.nn.Module):
+        def forward(self, scores):
+            return scores.topk(8000)
+
+    scores = torch.randperm(9000).float()[None]
+    scores[scores < 5000] = -torch.inf
+    model = trace(Best(), {"scores": scores}, ["values", "indices"])
+    assert sum(node.op_type == "TopK" for node in model.graph.node) == 3
+    session = InferenceSession(model.SerializeToString())
+    values, indices = session.run(None, {"scores": scores.numpy()})
+    np.testing.assert_array_equal(values[0], np.sort(scores[0].numpy())[::-1][:8000])
+    assert len(set(indices[0])) == 8000
+
+
+def test_nms_is_given_at_most_5000_boxes(tmp_path):
+    options = {"model.test_cfg.nms_pre": 7000, "model.test_cfg.score_thr": 0}
+    export_onnx(detector_of(ALIGNED, tmp_path, options, long_side=460), tmp_path / "model.onnx")
+    assert assert_keeps_the_rules_of_tensorrt(tmp_path / "model.onnx") == 5000
+
+
+@pytest.mark.parametrize("size", [None, (1600, 2000)])
+def test_a_large_picture_gets_as_many_detections_as_from_the_checkpoint(size, tmp_path):
+    options = FEW_LAYERS | {"model.test_cfg.max_per_img": 20, "model.test_cfg.nms_pre": 100}
+    detector_of(ALIGNED, tmp_path, options)
+    detector, path = Detector(tmp_path / "model.pth", device="cpu", scale=1), tmp_path / "m.onnx"
+    export_onnx(detector, path, size)
+    pictures = [np.random.default_rng(2).integers(0, 256, (1600, 2000, 3), np.uint8), PICTURE]
+    found = Detector(path)(pictures)
+    assert list(map(len, found)) == [30, 20]
+    assert_same(detector(pictures), found)
+
+
+def test_masks_on_a_transformer_at_any_size(tmp_path):
+    backbone = {"name": "test_vit", "init_cfg": None, "blocks": [1], "window": 64}
+    backbone |= {"spread_channels": 4, "detail.name": "test_resnet", "detail.init_cfg": None}
+    head = {"num_convs": 1, "in_channels": 8, "conv_out_channels": 8, "num_classes": 3}
+    options = FEW_LAYERS | {f"model.backbone.{key}": value for key, value in backbone.items()}
+    options |= {
+        "model.type": "MatrixMaskDetector",
+        "model.mask_head": {"type": "FCNMaskHead", **head},
+    }
+    options |= {"model.neck.pyramid.in_channels": [52, 64, 64]}
+    detector_of("xaligned_dinov2s_x19", tmp_path, options)
+    detector, path = Detector(tmp_path / "model.pth", device="cpu", scale=1), tmp_path / "m.onnx"
+    export_onnx(detector, path)
+    for picture in (PICTURE, PICTURE[:50]):
+        threshold = float(detector(picture).scores[4:6].mean())
+        expected, found = (each(picture, threshold) for each in (detector, Detector(path)))
+        assert_same([expected], [found])
+        assert expected.masks.any()
+        assert (expected.masks != found.masks).sum() <= 0.01 * expected.masks.sum()
+    assert len(Detector(path)(PICTURE, 1.0)) == 0
 
 
 def eager_outputs(detector):
     multiple = detector.model.data_preprocessor.pad_size_divisor
-    prepare = Preprocessing.of(detector.network.prepare.steps, (201, 140), multiple)
+    feed = Preprocessing.of(detector.network.prepare.steps).fixed((201, 140), multiple)(PICTURE)
     with torch.no_grad():
-        return DetectionGraph(detector.model)(*map(torch.from_numpy, prepare(PICTURE).values()))
+        inputs = {name: torch.from_numpy(value) for name, value in feed.items()}
+        return DetectionGraph(detector.model)(torch.zeros(()), **inputs)
 
 
 @pytest.mark.parametrize("layers", [19, [(1, 2), (2, 1), (3, 3)]], ids=str)
@@ -104,32 +211,30 @@ def test_the_graph_has_plain_convolutions_and_leaves_the_model_its_own(tmp_path)
     assert type(conv) is TiledConv2d
 
 
-@pytest.mark.parametrize("name", FAMILIES[1:])
-def test_onnx_runtime_finds_the_same(name, tmp_path):
-    shallow = {} if "mask" in name else {"model.bbox_head.stacked_convs": 1}
-    detector = detector_of(name, tmp_path, FEW_LAYERS | shallow)
-    prepare, agreement = export_onnx(detector, tmp_path / "model.onnx", (115, 130))
+def test_masks_in_plain_onnx_runtime(tmp_path):
+    detector = detector_of(FAMILIES[3], tmp_path, FEW_LAYERS)
+    prepare, agreement, _ = export_onnx(detector, tmp_path / "model.onnx", (115, 130))
     assert prepare.input_size == [120, 136]
     assert agreement.matched > 3
     outputs = InferenceSession(tmp_path / "model.onnx").run(None, prepare(PICTURE))
     assert_finds(detector(PICTURE), *outputs)
-    if "mask" in name:
-        assert outputs[3].shape == (100, 28, 28)
-        assert agreement.mask < 1e-3
+    assert outputs[3].shape == (100, 28, 28)
+    assert agreement.mask < 1e-3
 
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     """The model finds nothing above its threshold, so the check has to look below that."""
     options = {"model.layout.layers": [(1, 1)], "model.test_cfg.score_thr": 1}
     detector = detector_of(FAMILIES[2], tmp_path, options | {"model.bbox_head.stacked_convs": 1})
+    export_onnx(detector, tmp_path / "model.onnx", (64, 64))
+    earlier = (tmp_path / "model.onnx").read_bytes()
     lay_out = DetectionGraph._lay_out
     monkeypatch.setattr(
-        DetectionGraph, "_lay_out", lambda self, x, size: lay_out(self, x // 2, size)
+        DetectionGraph, "_lay_out", lambda self, x, size: lay_out(self, x / 2, size)
     )
-    (tmp_path / "model.onnx").write_text("earlier")
     with pytest.raises(InputError, match="disagrees"):
         export_onnx(detector, tmp_path / "model.onnx", (64, 64))
-    assert (tmp_path / "model.onnx").read_text() == "earlier"
+    assert (tmp_path / "model.onnx").read_bytes() == earlier
 
 
 @pytest.mark.parametrize("name", ["gfl", "atss"])

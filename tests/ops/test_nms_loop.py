@@ -1,6 +1,5 @@
 """Soft-NMS without a kernel: in tensor operations, and in ONNX's."""
 
-import onnx_ir as ir
 import ops_reference as reference
 import pytest
 import torch
@@ -9,7 +8,8 @@ from hypothesis import strategies as st
 from onnxruntime import InferenceSession
 from ops_cases import DEGENERATE, assert_padded, detections, quick
 
-from mmdet_matrixnets.export.onnx_ops import trace
+from mmdet_matrixnets.export.onnx_ops import standard_ops
+from mmdet_matrixnets.export.tracing import trace
 from mmdet_matrixnets.ops import batched_soft_nms
 from mmdet_matrixnets.ops.nms_loop import METHODS, Rule, play_round
 
@@ -41,20 +41,27 @@ def test_the_rounds_match_the_textbook(count, method, merges, **options):
     assert_padded([dets, keep[:, 0], (keep >= 0).sum()], expected)
 
 
-@pytest.mark.parametrize("method", ["linear", "hard"])
-def test_in_onnx_runtime(method):
-    options = {"method": method, "offset": 1, "min_score": 0.2, "max_num": 50}
+@pytest.mark.parametrize("merges", [False, True])
+@pytest.mark.parametrize(("method", "max_num"), [("linear", 50), ("hard", 50), ("hard", 5)])
+def test_in_onnx_runtime(method, max_num, merges):
+    boxes, scores, labels, weights = detections(60, dtype=torch.float32)
+    options = {"method": method, "offset": 1, "min_score": 0.2, "max_num": max_num}
+    weights = weights if merges else None
 
     class Suppress(torch.nn.Module):
         def forward(self, boxes, scores, labels):
-            return batched_soft_nms(boxes, scores, labels, **options)
+            with standard_ops():
+                batch = weights[None] if merges else None
+                return batched_soft_nms(boxes, scores, labels, merge_weights=batch, **options)
 
-    boxes, scores, labels, _ = detections(60, dtype=torch.float32)
     inputs = {"boxes": boxes[None], "scores": scores[None], "labels": labels[None]}
-    model = trace(Suppress(), inputs, ["dets", "keep", "counts"])
-    session = InferenceSession(ir.to_proto(model).SerializeToString())
+    # What the graph is traced on must not matter.
+    model = trace(Suppress(), inputs | {"scores": scores[None] / 4}, ["dets", "keep", "counts"])
+    session = InferenceSession(model.SerializeToString())
     for factor in (1, 0.3, 0):
         feed = {name: x.numpy() for name, x in inputs.items()}
         outputs = session.run(None, feed | {"scores": feed["scores"] * factor})
-        expected = reference.soft_nms(boxes, scores * factor, labels, **options)
+        expected = reference.soft_nms(
+            boxes, scores * factor, labels, merge_weights=weights, **options
+        )
         assert_padded([torch.from_numpy(output)[0] for output in outputs], expected)

@@ -45,7 +45,7 @@ class FrozenViTBackbone(BaseModule):
         init_cfg: OptConfigType = None,
     ) -> None:
         super().__init__()
-        self.vit = _WindowedViT(name, blocks, window, init_cfg).requires_grad_(False)
+        self.vit = WindowedViT(name, blocks, window, init_cfg).requires_grad_(False)
         self.detail = MODELS.build(detail)
         self.spread = nn.Conv2d(len(blocks) * self.vit.body.embed_dim, 4 * spread_channels, 1)
 
@@ -57,7 +57,7 @@ class FrozenViTBackbone(BaseModule):
         return torch.cat([detail, spread], 1), tokens, F.avg_pool2d(tokens, 2)
 
 
-class _WindowedViT(TimmNetwork):
+class WindowedViT(TimmNetwork):
     def __init__(
         self, name: str, blocks: Sequence[int], window: int, init_cfg: OptConfigType
     ) -> None:

@@ -55,7 +55,7 @@ class MatrixMaskDetector(MatrixDetector):
 
     def mask_logits(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         """Return (R, classes, H, W) logits for (R, 5) RoIs: an image's index, then xyxy."""
-        layers, strides = rois.new_zeros(len(rois), dtype=torch.long), self.layout.strides[:1]
+        layers, strides = torch.zeros_like(rois[:, 0]).long(), self.layout.strides[:1]
         size = (self.roi_size, self.roi_size)
         pooled = matrix_roi_align(maps[:1], rois, layers, strides, size, validate_indices=False)
         return self.mask_head(pooled)
