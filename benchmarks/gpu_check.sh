@@ -24,8 +24,8 @@ run_tests() {
     # Processes take turns on a GPU, so more than eight gain nothing.
     OMP_NUM_THREADS=1 step tests 270 "$python" -m pytest -q --tb=short --durations=10 \
         --numprocesses=auto --maxprocesses=8 --dist=worksteal --continue-on-collection-errors \
-        -k "(cuda and not test_sanitizers and not test_build) or test_automatic" \
-        tests/cli/test_automatic.py tests/cli/test_families.py tests/models tests/ops \
+        -k "(cuda and not test_sanitizers and not test_build) or test_automatic or test_overfit" \
+        tests/cli/test_{automatic,families,overfit}.py tests/models tests/ops \
         > "$out/tests.log" 2>&1
     summary+=("$(grep -E '^(FAILED|ERROR) ' "$out/tests.log" | cut -c -200 | head -n 30
         tail -n 1 "$out/tests.log")")
