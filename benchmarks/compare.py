@@ -5,6 +5,7 @@ With --data, each is trained under one recipe. Without, each is timed as it stan
 
 import argparse
 import json
+import re
 import statistics
 from pathlib import Path
 
@@ -103,7 +104,8 @@ def measure(entries: list[Entry], device: torch.device, amp: bool) -> list[dict]
     )
     return [
         {
-            "name": e.name,
+            # The recipe gives every model a ResNet-18, whatever its config's name says.
+            "name": re.sub(r"_r\d+(-caffe)?", "_r18", e.name) if e.runs else e.name,
             "is_ours": hasattr(e.model, "layout"),
             "scores": {title: e.scores(key) for title, key in FIGURES.items()},
             "latency": latency[e.name],
