@@ -5,3 +5,4 @@ Import:
 - configs/xretinanet/metafile.yml
 - configs/xgfl/metafile.yml
 - configs/xmask_rcnn/metafile.yml
+- configs/xrtmdet/metafile.yml

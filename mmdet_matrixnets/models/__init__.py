@@ -2,7 +2,15 @@
 
 from .backbones import FrozenViTBackbone, PreNormResNet, TimmBackbone
 from .decoding import decoding_of
-from .dense_heads import XAlignedHead, XCenterHead, XCornerHead, XGFLHead, XRetinaHead, XRPNHead
+from .dense_heads import (
+    XAlignedHead,
+    XCenterHead,
+    XCornerHead,
+    XGFLHead,
+    XRetinaHead,
+    XRPNHead,
+    XRTMDetHead,
+)
 from .detectors import (
     MatrixDetector,
     MatrixMaskDetector,
@@ -14,7 +22,12 @@ from .layers import CellNorm
 from .losses import LogitGaussianFocalLoss, MaskEdgeLoss
 from .necks import CascadedFPN, MatrixNeck
 from .roi_heads import MatrixRoIExtractor, MatrixRoIHead
-from .task_modules import MatrixAnchorGenerator, MatrixATSSAssigner
+from .task_modules import (
+    MatrixAnchorGenerator,
+    MatrixATSSAssigner,
+    MatrixPointGenerator,
+    MatrixSoftLabelAssigner,
+)
 
 __all__ = [
     "CascadedFPN",
@@ -27,8 +40,10 @@ __all__ = [
     "MatrixDetector",
     "MatrixMaskDetector",
     "MatrixNeck",
+    "MatrixPointGenerator",
     "MatrixRoIExtractor",
     "MatrixRoIHead",
+    "MatrixSoftLabelAssigner",
     "MatrixTwoStageDetector",
     "PreNormResNet",
     "SoftNMSTTAModel",
@@ -38,6 +53,7 @@ __all__ = [
     "XCornerHead",
     "XGFLHead",
     "XRPNHead",
+    "XRTMDetHead",
     "XRetinaHead",
     "check_layout",
     "decoding_of",

@@ -42,6 +42,12 @@ ALIGNED: Defaults = {
     "max_per_img": 300,
 }
 GFL: Defaults = {**RETINA, "nms": {**_HARD_NMS, "iou_threshold": 0.6}}
+RTMDET: Defaults = {
+    "nms_pre": 30000,
+    "score_thr": 0.001,
+    "nms": {**_HARD_NMS, "iou_threshold": 0.65},
+    "max_per_img": 300,
+}
 RCNN: Defaults = {**_COMMON, "nms": _HARD_NMS}
 # MMDetection's dense heads apply no threshold and no least size unless their config has one.
 STOCK_DENSE: Defaults = {**RCNN, "score_thr": 0, "min_bbox_size": -1}

@@ -22,6 +22,10 @@ def test_a_config_builds_what_its_name_says(path):
     if depth := re.search(r"_r(\d+)_", path):
         assert model.backbone.depth == int(depth[1])
         assert f"resnet{depth[1]}." in cfg.model.backbone.init_cfg.checkpoint
+    elif size := re.search(r"xrtmdet_([a-z]+)_", path):
+        stock = load_config(f"mmdet::rtmdet/rtmdet_{size[1]}_8xb32-300e_coco.py").model
+        assert cfg.model.backbone.widen_factor == stock.backbone.widen_factor
+        assert cfg.model.neck.channels == stock.neck.out_channels
     else:
         name = {"mnv4": "mobilenetv4_conv_small", "dinov2s": "vit_small_patch14_dinov2"}
         assert cfg.model.backbone.name == name[path.split("_")[1]]

@@ -8,11 +8,12 @@ import torch
 from mmdet.models.dense_heads import AnchorHead, RetinaHead, RPNHead
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
-from mmdet.utils import InstanceList, OptConfigType
+from mmdet.utils import ConfigType, InstanceList, OptConfigType
 from torch import Tensor
 
+from ...matrix import MatrixLayout
 from ..decoding import RETINA
-from ..layers import SIEVE, CellGrid, Sieve, flatten_cells, read_maps
+from ..layers import SIEVE, CellGrid, FadeIn, Sieve, flatten_cells, read_maps
 from ..task_modules.candidates import Candidates, to_detections
 from ..task_modules.peaks import find_peaks
 from .candidate_head import Maps, Regressor
@@ -62,14 +63,35 @@ class XRetinaHead(TwoTowerHead, RetinaHead):
 class XRPNHead(RPNHead):
     """``RPNHead`` that suppresses duplicates across layers, not only within each.
 
-    Several layers of a matrix see each object, and their copies would fill the proposals. The
-    arguments are those of ``RPNHead``, with a ``MatrixAnchorGenerator``.
+    Several layers of a matrix see each object, and their copies would fill the proposals.
+
+    Args:
+        layout: The layers that the neck outputs. The detector passes its own.
+        fade_in: The steps of training over which the scores off the diagonal come to count.
+        suppress_by_level: Suppress only among the layers whose cells are nearest in area to those
+            of one level of the pyramid. On the diagonal alone, that is what ``RPNHead`` does.
+        kwargs: The arguments of ``RPNHead``, with a ``MatrixAnchorGenerator``.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        layout: MatrixLayout | ConfigType | None = None,
+        fade_in: int = 0,
+        suppress_by_level: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         if not self.use_sigmoid_cls:
             raise ValueError("XRPNHead needs a sigmoid loss_cls")
+        matrix = MatrixLayout.build(layout or {})
+        self.fade = FadeIn(matrix, fade_in) if fade_in else None
+        levels = torch.tensor(matrix.layers).sum(1) // 2
+        self.register_buffer("levels", levels if suppress_by_level else None, persistent=False)
+
+    def loss_by_feat(self, *args: Any, **kwargs: Any) -> dict:
+        if self.fade:
+            self.fade.advance()
+        return super().loss_by_feat(*args, **kwargs)
 
     @torch.no_grad()
     def predict_by_feat(
@@ -95,8 +117,11 @@ def decode_anchors(
 ) -> Candidates:
     """Decode each layer's ``nms_pre`` best pairs of an anchor and a class."""
     grid = CellGrid.of(logits, tuple((y, x) for x, y in head.prior_generator.strides), sieve)
-    peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg.get("score_thr", 0))
+    fade, levels = getattr(head, "fade", None), getattr(head, "levels", None)
+    peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg.get("score_thr", 0), fade=fade)
     shape, label = peaks.channel // head.cls_out_channels, peaks.channel % head.cls_out_channels
+    if levels is not None:  # Suppression keeps labels apart.
+        label = levels[peaks.layer]
     base = torch.stack(head.prior_generator.base_anchors).to(grid.scales)
     anchors = base[peaks.layer, shape] + (peaks.point * grid.scales[peaks.layer]).repeat(1, 2)
     deltas = _read_deltas(head, regressor, peaks.cell * head.num_base_priors + shape)

@@ -11,7 +11,7 @@ from mmdet.utils import ConfigType, OptConfigType
 from torch import Tensor
 
 from ...matrix import MatrixLayout
-from ..layers import CellGrid, Tower, read_towers
+from ..layers import CellGrid, FadeIn, Tower, read_towers
 from ..task_modules.ground_truth import without_empty_boxes
 from .candidate_head import CandidateHead, Maps
 
@@ -35,18 +35,24 @@ class TwoTowerHead(CandidateHead, AnchorHead):
     Args:
         layout: The layers that the neck outputs. The detector passes its own.
         act_cfg: The towers' activation; ReLU by default.
+        fade_in: The steps of training over which the scores off the diagonal come to count.
     """
 
     output_names: ClassVar[tuple[str, str]]
 
     def __init__(
-        self, layout: MatrixLayout | ConfigType, act_cfg: OptConfigType = None, **kwargs: Any
+        self,
+        layout: MatrixLayout | ConfigType,
+        act_cfg: OptConfigType = None,
+        fade_in: int = 0,
+        **kwargs: Any,
     ) -> None:
         self.layout = MatrixLayout.build(layout)
         self.act_cfg = act_cfg
         super().__init__(**kwargs)
         if not self.use_sigmoid_cls or self.conv_cfg:
             raise ValueError(f"{type(self).__name__} needs a sigmoid loss_cls, and no conv_cfg")
+        self.fade = FadeIn(self.layout, fade_in) if fade_in else None
 
     @property
     def cls_tower(self) -> Tower:
@@ -74,6 +80,8 @@ class TwoTowerHead(CandidateHead, AnchorHead):
         return read_towers([self.reg_tower], x, CellGrid.of(x, self.layout.strides), cells)
 
     def _targets(self, x: Maps, samples: SampleList) -> Targets:
+        if self.fade:
+            self.fade.advance()
         instances, crowds, metas = unpack_gt_instances(without_empty_boxes(samples))
         anchors, valid = self.get_anchors([m.shape[-2:] for m in x], metas, x[0].device)
         first = torch.cat(anchors[0])

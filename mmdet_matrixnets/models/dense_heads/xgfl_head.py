@@ -90,7 +90,7 @@ class XGFLHead(TwoTowerHead, GFLHead):
 
     def _decode(self, logits: Maps, regressor: Regressor, grid: CellGrid) -> Candidates:
         cfg = self.decoding
-        peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg["score_thr"])
+        peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg["score_thr"], fade=self.fade)
         _, cells = self._regress(regressor, grid, peaks.cell)
         boxes = cells * grid.scales[peaks.layer].repeat(1, 2)
         return Candidates.of(peaks.image, boxes, peaks.score, peaks.channel)

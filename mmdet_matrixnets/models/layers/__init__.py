@@ -1,4 +1,5 @@
 from .cell_grid import CellGrid, flatten_cells
+from .fade_in import FadeIn
 from .shared_conv import CellNorm, SharedConv
 from .sieve import SIEVE, Sieve
 from .tower import Tower, read_maps, read_towers
@@ -8,6 +9,7 @@ __all__ = [
     "SIEVE",
     "CellGrid",
     "CellNorm",
+    "FadeIn",
     "SharedConv",
     "Sieve",
     "TiledConv2d",

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...matrix import MatrixLayout
 from ...ops import matrix_roi_align
+from ..layers import FadeIn
 
 
 @MODELS.register_module()
@@ -26,6 +27,7 @@ class MatrixRoIExtractor(BaseModule):
         sampling_ratio: Samples per bin along each axis, or 0 for about one per cell.
         finest_scale: The side, in pixels, at which the first row and column begin.
         num_levels: How many rows and columns to pool from; 4 gives strides 4 to 32.
+        fade_in: The steps of training over which RoIs leave the diagonal, the longest ones first.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class MatrixRoIExtractor(BaseModule):
         sampling_ratio: int = 0,
         finest_scale: float = 56,
         num_levels: int = 4,
+        fade_in: int = 0,
     ) -> None:
         super().__init__()
         self.layout = MatrixLayout.build(layout)
@@ -42,6 +45,7 @@ class MatrixRoIExtractor(BaseModule):
         self.output_size = (height, width)
         self.sampling_ratio = sampling_ratio
         self.finest_scale = finest_scale
+        self.fade = FadeIn(self.layout, fade_in) if fade_in else None
         self._pooled = [i for i, layer in enumerate(self.layout.layers) if max(layer) <= num_levels]
         if not self._pooled:
             raise ValueError(f"the layout has no layer within its first {num_levels} levels")
@@ -55,6 +59,10 @@ class MatrixRoIExtractor(BaseModule):
         sizes = (rois[:, 3:] - rois[:, 1:3]).flip(-1).double()
         # As in FPN, the epsilon puts a size that is exactly on a boundary into the coarser layer.
         level = torch.log2(sizes.clamp(min=0) / self.finest_scale + 1e-6)
+        if self.fade:
+            square = level.mean(1, keepdim=True)
+            level = square + self.fade.share * (level - square)
+            self.fade.advance()
         middles = level.new_tensor([self.layout.layers[i] for i in self._pooled]) - 0.5
         return matrix_roi_align(
             [feats[i] for i in self._pooled],

@@ -2,5 +2,12 @@
 
 from .anchor_generator import MatrixAnchorGenerator
 from .atss_assigner import MatrixATSSAssigner
+from .point_generator import MatrixPointGenerator
+from .soft_label_assigner import MatrixSoftLabelAssigner
 
-__all__ = ["MatrixATSSAssigner", "MatrixAnchorGenerator"]
+__all__ = [
+    "MatrixATSSAssigner",
+    "MatrixAnchorGenerator",
+    "MatrixPointGenerator",
+    "MatrixSoftLabelAssigner",
+]

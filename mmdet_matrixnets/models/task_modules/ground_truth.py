@@ -1,8 +1,18 @@
-"""Which of the given boxes can be learnt."""
+"""Which of the given boxes can be learnt, and on which cells."""
 
 import torch
 from mmdet.structures import SampleList
 from mmdet.structures.bbox import get_box_tensor
+from torch import Tensor
+
+from ..layers import CellGrid
+
+
+def within_images(samples: SampleList, grid: CellGrid) -> Tensor:
+    """Say which (B, M) cells start within their own image, and not in the padding of the batch."""
+    ends = torch.tensor([sample.pad_shape[1::-1] for sample in samples])
+    points = grid.point * grid.scales[grid.layer]
+    return (points < ends.to(points.device, non_blocking=True)[:, None]).all(-1)
 
 
 def without_empty_boxes(samples: SampleList) -> SampleList:

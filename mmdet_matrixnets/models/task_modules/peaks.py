@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..layers import CellGrid
+from ..layers import CellGrid, FadeIn
 
 
 class Peaks(NamedTuple):
@@ -30,6 +30,7 @@ def find_peaks(
     per_layer: int,
     score_thr: float = 0,
     local_maxima: bool = False,
+    fade: FadeIn | None = None,
 ) -> Peaks:
     """Return the best entries of each image and layer, over all cells and channels.
 
@@ -38,6 +39,7 @@ def find_peaks(
         per_layer: How many to keep at most.
         score_thr: The probability that an entry must exceed.
         local_maxima: Whether it must also be the largest of its channel within 3 x 3 cells.
+        fade: What lowers the scores of layers that are still new.
     """
     channels = logits[0].shape[1]
     values, places, start = [], [], 0
@@ -54,6 +56,8 @@ def find_peaks(
         start += x.shape[1]
     logit, place = torch.cat(values, 1), torch.cat(places, 1)
     score = logit.sigmoid()
+    if fade:
+        score = score * fade.by_layer()[grid.layer[place // channels]]
     # An approximate sigmoid need not be 0 at minus infinity, so the logit is asked too.
     score = score.where((score > score_thr) & (logit > -torch.inf), -torch.inf).flatten()
     image = torch.arange(len(logit), device=logit.device)[:, None].expand_as(logit).flatten()
