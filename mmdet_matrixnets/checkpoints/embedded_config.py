@@ -48,6 +48,24 @@ def read_embedded_config(text: str) -> ConfigDict:
     return ConfigDict(_checked(parts))
 
 
+def read_embedded_values(text: str, *names: str) -> dict:
+    """Return those of the named values that a config of any age states as plain data.
+
+    Raises:
+        InputError: If one names anything but registered components.
+    """
+    try:
+        statements = ast.parse(text).body
+        targets = (
+            ast.unparse(s.targets[0]) if isinstance(s, ast.Assign) else "" for s in statements
+        )
+        pairs = zip(statements, targets, strict=True)
+        values = dict(_assignment(statement) for statement, name in pairs if name in names)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return {}
+    return _checked(values)
+
+
 def parse_printed_config(text: str) -> dict:
     """Return all values of a config that MMEngine has printed, unchecked and so not to be built.
 

@@ -11,13 +11,16 @@ from ..config import set_num_classes
 from ..datasets.classes import describe_classes
 from ..datasets.coco_file import class_name
 from ..matrix import MatrixLayout
-from .fit_check import check_weights, describe_layout, unwrap
+from .fit_check import WEIGHTS_REMEDY, check_weights, describe_layout, unwrap
+from .growing import grow_weights
 from .reading import trained_classes
 from .schemes import with_plain_loading
+from .stock import stock_head
 
 # A matrix has these once for each layer, or only if it has layers on that side of the diagonal.
 _PER_LAYER = re.compile(r"\.(scales|norms)\.\d+\.|\.(wide|tall)_conv\.")
 _YOLO_EXTRAS = 5
+_GROWING_REMEDY = "Name a config of the checkpoint's size, or none to take its own model."
 
 
 def fine_tuning_weights(
@@ -25,6 +28,10 @@ def fine_tuning_weights(
 ) -> dict[str, Tensor]:
     """Return the weights to start from. Only the outputs of new classes and layers start anew."""
     given, needed = dict(checkpoint["state_dict"]), unwrap(model).state_dict()
+    layout = getattr(unwrap(model), "layout", None)
+    remedy = WEIGHTS_REMEDY
+    if layout and stock_head(checkpoint):
+        given, remedy = grow_weights(given, needed, layout), _GROWING_REMEDY
     trained = trained_classes(checkpoint)
     if trained != tuple(classes):
         other = _with_classes(model_cfg, len(classes) + 2).state_dict()
@@ -40,7 +47,7 @@ def fine_tuning_weights(
         if old and new:
             given = _by_layer(given, MatrixLayout(old["layers"]), MatrixLayout(new["layers"]))
         given = {key: needed[key] for key in needed if _PER_LAYER.search(key)} | given
-    check_weights(given, needed)
+    check_weights(given, needed, remedy)
     return needed | {key: given[key] for key in needed.keys() & given.keys()}
 
 

@@ -14,6 +14,7 @@ from .reading import read_checkpoint, trained_classes
 from .schemes import without_scheme
 
 _REMEDY = "Use the config and the options that it was trained with."
+WEIGHTS_REMEDY = f"{_REMEDY} The authors' files need `matrixnets convert` first."
 
 
 def describe_layout(model: nn.Module) -> dict | None:
@@ -78,11 +79,7 @@ def unwrap(model: nn.Module) -> nn.Module:
     return model
 
 
-def check_weights(
-    given: dict,
-    needed: dict,
-    remedy: str = f"{_REMEDY} The authors' files need `matrixnets convert` first.",
-) -> None:
+def check_weights(given: dict, needed: dict, remedy: str = WEIGHTS_REMEDY) -> None:
     """Raise ``InputError`` unless one state dict has each tensor of another, in its shape."""
     unfit = [key for key in needed if getattr(given.get(key), "shape", None) != needed[key].shape]
     # A deeper backbone or tower has every tensor of a shallower one, so the surplus counts too.

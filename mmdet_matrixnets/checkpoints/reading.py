@@ -87,7 +87,8 @@ def read_checkpoint(source: str | Path) -> dict:
         )
     for key in [key for key in weights if str(key).startswith("module.")]:
         weights[key.removeprefix("module.")] = weights.pop(key)
-    meta.pop("config", None)  # Runner.resume would run this text.
+    if "config" in meta:  # This is MMDetection 2's key, whose text Runner.resume would run.
+        meta["old_cfg"] = meta.pop("config")
     if "message_hub" in checkpoint:
         hub = checkpoint["message_hub"]
         hub["log_scalars"] = {}
@@ -116,7 +117,13 @@ def _load(source: str) -> Any:
 def trained_classes(checkpoint: dict) -> tuple[str, ...]:
     """Return the classes of a checkpoint, or nothing if it does not say."""
     meta = checkpoint["meta"]
-    return tuple((meta.get("dataset_meta") or {}).get("classes") or meta.get("CLASSES") or ())
+    data = meta.get("dataset_meta") or {}
+    if data.get("classes"):
+        return tuple(data["classes"])
+    # Older releases of MMDetection had these keys, and the oldest wrote COCO's spaces as "_".
+    names = tuple(data.get("CLASSES") or meta.get("CLASSES") or ())
+    is_old_coco = len(names) == 80 and "traffic_light" in names
+    return tuple(name.replace("_", " ") for name in names) if is_old_coco else names
 
 
 def trained_pixel_range(checkpoint: dict) -> tuple[float, float] | None:

@@ -14,6 +14,7 @@ from mmengine.runner import checkpoint as zoos
 from ..errors import InputError
 from ..files import replacing
 from ..progress import ProgressBar
+from .zoo import published_models
 
 TIMEOUT_SECONDS = 30
 _REMEDY = (
@@ -32,11 +33,15 @@ _ZOOS = {
 def local_file(source: str) -> Path | None:
     """Return the file of a path, a URL, ``hf://OWNER/MODEL`` or a name in one of MMEngine's zoos.
 
-    The result is None for other remote storage, such as ``s3://``.
+    A bare name that is no file may be one of MMDetection's models. The result is None for other
+    remote storage, such as ``s3://``.
     """
     scheme, is_remote, name = source.partition("://")
     if not is_remote:
-        return Path(source).expanduser()
+        path = Path(source).expanduser()
+        is_bare = source == path.stem and not path.is_file()
+        model = published_models().get(source) if is_bare else None
+        return _download(model.url) if model else path
     if scheme == "hf":
         return _from_hub(name)
     if scheme in _ZOOS:

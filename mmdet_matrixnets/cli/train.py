@@ -31,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="continue from a checkpoint; by default, from the work directory's last",
     )
     parser.add_argument(
-        "--load-from", metavar="CHECKPOINT", help="fine-tune these weights, whatever their classes"
+        "--load-from",
+        metavar="CHECKPOINT",
+        help="fine-tune these weights, whatever their classes; "
+        "also a model of MMDetection's zoo, such as rtmdet_tiny_8xb32-300e_coco",
     )
     parser.add_argument(
         "--auto-scale-lr", action="store_true", help="scale the learning rate to the total batch"

@@ -1,35 +1,48 @@
 """Choose the automatic recipe's model."""
 
 from collections import Counter
+from pathlib import Path
 from statistics import median
 
 from mmengine.config import Config, ConfigDict
 from mmengine.device import get_device
 
 from ..checkpoints.embedded_config import read_embedded_config
+from ..checkpoints.stock import stock_head
 from ..config import load_config, predicts_masks
 from ..datasets.coco_file import covered_area
 from ..datasets.colour import is_in_colour
 from ..datasets.split import Split
 from ..errors import InputError
+from .growth import grown_model
 from .options import TrainingOptions
 
 _TUNED, _FROZEN, _LIGHT = "xaligned_r18_x19", "xaligned_dinov2s_x19", "xaligned_mnv4_x19"
+_GROWN = "mmdet_matrixnets::_base_/grown.py"
 _CONFIG_OF = {"ResNet": _TUNED, "FrozenViTBackbone": _FROZEN, "TimmBackbone": _LIGHT}
 _SAMPLED_MASKS = 500
 _FEW_OBJECTS = 1000
 
 
 def choose_model(
-    named: Config | None, options: TrainingOptions, splits: list[Split], start: dict | None
+    named: Config | None,
+    options: TrainingOptions,
+    splits: list[Split],
+    start: dict | None,
+    source: str | Path,
 ) -> tuple[Config, str]:
-    """Return one of the ``xaligned`` configs, and a line that says why.
+    """Return one of the ``xaligned`` configs or that of a grown matrix, and a line that says why.
 
     Args:
         named: The one that the user has named, if any.
         splits: The training split, and the validation split.
         start: The checkpoint that the run resumes or fine-tunes, whose model it has to keep.
+        source: Its name.
     """
+    if start and named is None and (model := grown_model(start, source)):
+        if options.light:
+            raise InputError("--light and this checkpoint each choose the model; leave one out")
+        return _use_grown(model, splits)
     earlier = _model_of(start) if start else None
     if named is not None:
         cfg, reason = named, "the config's"
@@ -44,8 +57,7 @@ def choose_model(
         cfg.model.layout.layers = earlier.model.layout.layers
     if predicts_masks(cfg) or not (predicts_masks(earlier) if earlier else _has_shapes(splits[0])):
         return cfg, reason
-    entries = (entry for split in splits for entry in split.coco.annotations)
-    if lacking := sum(not entry.get("segmentation") for entry in entries):
+    if lacking := _count_without_masks(splits):
         return cfg, f"{reason}; without masks, as {lacking:,} of the objects have none"
     add_masks(cfg)
     return cfg, f"{reason}; with masks, as the labels have them"
@@ -57,6 +69,28 @@ def add_masks(cfg: Config) -> None:
     head = {"num_convs": 3, "in_channels": channels, "conv_out_channels": 64, "num_classes": 80}
     cfg.model.update(type="MatrixMaskDetector", mask_head=ConfigDict(type="FCNMaskHead", **head))
     cfg.model.test_cfg.update(score_thr=0.02, max_per_img=100)  # Each mask takes time.
+    _load_and_score_masks(cfg)
+
+
+def _use_grown(model: ConfigDict, splits: list[Split]) -> tuple[Config, str]:
+    cfg, reason = load_config(_GROWN), "a matrix that is grown on the checkpoint's"
+    cfg.model = model
+    cfg.train_dataloader.dataset.pipeline.insert(-1, ConfigDict(type="ClipToView"))
+    if not predicts_masks(cfg):
+        return cfg, reason
+    if _count_without_masks(splits):
+        cfg.model.roi_head.update(mask_head=None, mask_roi_extractor=None)
+        return cfg, f"{reason}; without masks, as not every object has one"
+    _load_and_score_masks(cfg)
+    return cfg, f"{reason}; with masks"
+
+
+def _count_without_masks(splits: list[Split]) -> int:
+    entries = (entry for split in splits for entry in split.coco.annotations)
+    return sum(not entry.get("segmentation") for entry in entries)
+
+
+def _load_and_score_masks(cfg: Config) -> None:
     for step in cfg.train_dataloader.dataset.pipeline:
         if step.type == "LoadAnnotations":
             step.with_mask = True
@@ -77,6 +111,11 @@ def _choose_trunk(options: TrainingOptions, train: Split) -> tuple[str, str]:
 
 
 def _model_of(checkpoint: dict) -> ConfigDict:
+    if head := stock_head(checkpoint):
+        raise InputError(
+            f"the checkpoint has MMDetection's {head}, but does not say how the rest of its model "
+            "is built. Name a config of that family, as in `matrixnets train CONFIG --data DIR`."
+        )
     text = checkpoint["meta"].get("cfg", "")
     if "XAlignedHead" in text:
         earlier = read_embedded_config(text)

@@ -29,6 +29,7 @@ from ..errors import InputError
 from .automatic import fit_automatically
 from .configured_data import check_configured_classes, read_configured_training_set, use_pixel_range
 from .data import check_input_size, check_scale, check_splits, is_coco, use_splits
+from .growth import fit_layers, fit_named_model, is_grown
 from .model_choice import choose_model
 from .options import TrainingOptions
 from .plan import Plan, apply_overrides, choose_work_dir, merge_overrides
@@ -54,19 +55,21 @@ def plan_training(options: TrainingOptions) -> Plan:
     is_automatic = bool(folder) and (
         cfg is None or (cfg.get("automatic") and not cfg.get("fitted"))
     )
+    source = resumed or options.load_from or ""
+    start = checkpoint or (read_checkpoint(source) if source else None)
+    growth = fit_named_model(cfg, start, source) if cfg is not None and start else None
     if is_automatic or cfg is None:
-        start = checkpoint or (read_checkpoint(options.load_from) if options.load_from else None)
-        cfg, reason = choose_model(cfg, options, splits, start)
+        cfg, reason = choose_model(cfg, options, splits, start, source)
         reasons.append(f"  Model: {reason}.")
-    plan, needs_schedule = Plan(cfg), _is_written_for_coco(cfg)
+    plan, needs_schedule = Plan(cfg, [growth] if growth else []), _is_written_for_coco(cfg)
 
     if folder:
         _use_data(plan, options, folder, splits, checkpoint)
     _use_flags(cfg, options)
     if checkpoint and options.minutes:
         _check_has_time_left(checkpoint, options.minutes)
-    if resumed or options.load_from:
-        cfg.resume, cfg.load_from = bool(resumed), str(resumed or options.load_from)
+    if source:
+        cfg.resume, cfg.load_from = bool(resumed), str(source)
     if options.resume and not resumed:
         plan.summary.append(
             f"{work_dir} has no whole checkpoint to resume, so the run starts anew."
@@ -75,6 +78,8 @@ def plan_training(options: TrainingOptions) -> Plan:
     overrides = dict(options.cfg_options)
     if train and is_automatic:
         reasons += fit_automatically(cfg, train, splits[1], options, checkpoint)
+        if is_grown(cfg.model):
+            reasons = [fit_layers(cfg.model) if "Layers:" in line else line for line in reasons]
         plan.summary += ["Automatic recipe:", *reasons]
     elif train and needs_schedule and not is_coco(train):
         plan.summary.append(_fit_schedule(cfg, options, overrides, train, checkpoint))

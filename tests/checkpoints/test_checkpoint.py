@@ -76,7 +76,7 @@ def test_mmdetections_own_checkpoints_open(tmp_path):
     torch.save(content, tmp_path / "a.pth")
     checkpoint = read_checkpoint(tmp_path / "a.pth")
     assert checkpoint["message_hub"]["runtime_info"] == {"best": 0.5}
-    assert (list(checkpoint["state_dict"]), checkpoint["meta"]) == (["w"], {})
+    assert (list(checkpoint["state_dict"]), checkpoint["meta"]) == (["w"], {"old_cfg": "x()"})
 
 
 def test_a_checkpoint_without_a_format_version_predicts(tmp_path):
