@@ -1,8 +1,9 @@
 import pytest
 import torch
 from mmdet.registry import MODELS
+from mmengine.model import revert_sync_batchnorm
 from mmengine.structures import InstanceData
-from support import instances, sample
+from support import DEVICES, build_model, instances, sample
 from torch.testing import assert_close
 
 from mmdet_matrixnets.checkpoints.growing import grow_weights
@@ -70,3 +71,22 @@ def test_stretching_the_boxes_and_the_cells_alike_changes_no_assignment():
     assert_close(stretched, plain)
     assert (plain.bincount() > 0).tolist() == [True] * 4
     assert priors[plain == 3, 1].min() >= 72
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("amp", [False, True])
+def test_a_step_and_a_prediction(amp, device):
+    options = {"model.backbone.init_cfg": None, "model.test_cfg.score_thr": 1e-4}
+    model, shape = build_model("xrtmdet_tiny_x15", options).to(device), (64, 128)
+    images = torch.randn(2, 3, *shape, device=device)
+    samples = [sample(shape, boxes).to(device) for boxes in ([(5, 5, 100, 20)], ())]
+    del samples[0].gt_instances.masks, samples[1].gt_instances.masks
+    model = revert_sync_batchnorm(model)
+    with torch.autocast(device, torch.bfloat16, enabled=amp):
+        loss = sum(model.loss(images, samples).values())
+        with torch.no_grad():
+            found = model.predict(images, samples)[0].pred_instances
+    loss.backward()
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
+    assert len(found) > 0
+    assert found.bboxes.dtype == torch.float32
