@@ -18,13 +18,13 @@ def recast(module: nn.Module, subclass: type[nn.Module]) -> None:
 
 
 @contextmanager
-def undoing_recast(model: nn.Module, subclass: type[nn.Module]) -> Iterator[None]:
-    """Within the block, the model's modules of this subclass have their base class again."""
-    modules = [module for module in model.modules() if type(module) is subclass]
-    for module in modules:
-        module.__class__ = subclass.__bases__[0]
+def undoing_recast(model: nn.Module, *subclasses: type[nn.Module]) -> Iterator[None]:
+    """Within the block, the model's modules of these subclasses have their base class again."""
+    kinds = {module: type(module) for module in model.modules() if type(module) in subclasses}
+    for module, kind in kinds.items():
+        module.__class__ = kind.__bases__[0]
     try:
         yield
     finally:
-        for module in modules:
-            recast(module, subclass)
+        for module, kind in kinds.items():
+            recast(module, kind)

@@ -32,20 +32,22 @@ def aligned_candidates(head: XAlignedHead, maps: Maps) -> Candidates:
     """Decode maps of any size. Cells without a score are added, so that top-k has enough."""
     spare = head.decoding["nms_pre"] + 1
     batch, channels = map(int, maps[0].shape[:2])
-    parts = [head.tower(x).permute(0, 2, 3, 1).reshape(batch, -1, channels) for x in maps]
-    features = torch.cat([*parts, torch.zeros(batch, spare, channels)], 1)
+    layers = [x.permute(0, 2, 3, 1) for x in head.features(maps)]
+    parts = [x.reshape(batch, -1, channels) for x in layers]
+    features = torch.cat([*parts, torch.zeros(batch, spare, channels)], 1).view(-1, channels)
     logits = F.linear(features, head.classifier.weight.flatten(1), head.classifier.bias)
-    logits = F.pad(logits[:, :-spare], (0, 0, 0, spare), value=-torch.inf)
-    grid = _TracedGrid(maps, head.layout.strides, spare)
-    return head._decode(logits.flatten(0, 1), features.view(-1, channels), grid)
+    logits = logits.view(batch, -1, head.num_classes)[:, :-spare]
+    logits = F.pad(logits, (0, 0, 0, spare), value=-torch.inf)
+    grid = _TracedGrid(layers, head.layout.strides, spare)
+    return head._decode(logits.flatten(0, 1), features, grid)
 
 
 class _TracedGrid(CellGrid):
-    """What decoding reads of a grid, computed by the graph. The last layer has spare cells."""
+    """What decoding reads of a grid, computed from (B, H, W, C) maps. The last has spare cells."""
 
     def __init__(self, maps: Maps, strides: Sequence[tuple[int, int]], spare: int) -> None:
         shapes = torch.stack([torch._shape_as_tensor(x) for x in maps])
-        areas, columns = shapes[:, 2] * shapes[:, 3], shapes[:, 3]
+        areas, columns = shapes[:, 1] * shapes[:, 2], shapes[:, 2]
         ends = areas.cumsum(0)
         self.sieve = FIXED_SIEVE
         self.size = ends[-1] + spare  # type: ignore[assignment]

@@ -19,12 +19,11 @@ def grown(cap: int, area: Any) -> Any:
 
 
 @contextmanager
-def caps_for(model: Any, x: Tensor) -> Iterator[Any]:
-    """Raise a model's limits for its input, and yield how many boxes may go into NMS.
+def caps_for(model: Any, area: Any) -> Iterator[Any]:
+    """Raise a model's limits for an input's area, and yield how many boxes may go into NMS.
 
     If the input's size is free, the graph computes them.
     """
-    area = x.shape[2] * x.shape[3]
     with with_higher_caps(model, (int(area),)):
         if isinstance(area, Tensor):
             cfg = model.bbox_head.test_cfg

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmdet.models import (
     DetDataPreprocessor,
     RetinaHead,
@@ -27,7 +26,8 @@ from ..models import MatrixMaskDetector, MatrixRoIExtractor, MatrixRoIHead, XRPN
 from ..models.decoding import STOCK_DENSE
 from ..models.dense_heads.anchor_heads import decode_anchors
 from ..models.dense_heads.candidate_head import CandidateHead, Maps
-from ..models.layers import TiledConv2d, read_maps
+from ..models.layers import read_maps
+from ..models.speedups import FAST_CONVS
 from ..models.streaming import LARGE_PIXELS
 from ..models.task_modules.candidates import Candidates, Frames, select
 from ..ops import matrix_roi_align
@@ -36,6 +36,7 @@ from .caps import caps_for, grown
 from .fixed_sieve import FIXED_SIEVE
 from .onnx_ops import at_least_one, standard_ops
 from .padding import Padding
+from .pixels import normalized, padded_area, padded_input
 
 # Gives the (R, classes, H, W) logits of the masks in (R, 5) RoIs.
 Segment = Callable[[Tensor], Tensor]
@@ -66,15 +67,19 @@ class DetectionGraph(nn.Module):
         """Take one picture or a batch. Without a ``size``, the picture fills the image."""
         is_batch, model = image.ndim == 4, self.model
         x = image.float()  # TensorRT takes bytes only into a cast.
-        x = (x if is_batch else x[None]).permute(0, 3, 1, 2)
+        x = x if is_batch else x[None]
         batch, original = len(x), original.view(-1, 2)
+        folding: Any = nullcontext()
         if size is None:
-            size = torch._shape_as_tensor(x)[2:].expand(batch, 2)
-            x, offset, padding = self._padded(x), torch.zeros(batch, 2), None
+            size = torch._shape_as_tensor(x)[1:3].expand(batch, 2)
+            x, folding = padded_input(model.data_preprocessor, x)
+            offset, padding = torch.zeros(batch, 2), None
+            area = padded_area(model.data_preprocessor, size[0])
         else:
             size = size.view(-1, 2)
-            x, used, offset = self._lay_out(x, size)
+            x, used, offset = self._lay_out(x.permute(0, 3, 1, 2), size)
             padding = Padding(x.shape[2:], used.repeat(2, 1) if _flips(model) else used)
+            area = x.shape[2:].numel()
         scale = size / original.clamp(min=1)
         if self.canvas:  # It reports the longer side's factor for both.
             longer = [sides.float().amax(1, keepdim=True) for sides in (size, original)]
@@ -84,13 +89,13 @@ class DetectionGraph(nn.Module):
         head = model.rpn_head if is_two_stage else model.bbox_head
         hiding = padding.hidden_from(model, head) if padding else nullcontext()
         # A runtime chooses its own algorithm for a plain convolution.
-        with undoing_recast(model, TiledConv2d), hiding, standard_ops():
-            with caps_for(model, x) as most_boxes:
+        with undoing_recast(model, *FAST_CONVS), hiding, folding, standard_ops():
+            with caps_for(model, area) as most_boxes:
                 detect: Any = _two_stages if is_two_stage else _one_stage
                 choose = partial(_select, most_boxes=most_boxes, score_thr=score_thr)
                 kept, segment = detect(model, x, frames, padding, choose)
             found = (kept.scores > 0) & (kept.scores >= score_thr)
-            if padding and x.shape[2:].numel() > LARGE_PIXELS:
+            if padding and area > LARGE_PIXELS:
                 found = found & _within_own_cap(model, len(found) // batch, used)
             outputs = [
                 kept.boxes.where(found[:, None], 0),
@@ -103,12 +108,6 @@ class DetectionGraph(nn.Module):
             return *outputs, found.sum()
         return *(x.unflatten(0, (batch, -1)) for x in outputs), found.view(batch, -1).sum(1)
 
-    def _padded(self, x: Tensor) -> Tensor:
-        preprocessor = self.model.data_preprocessor
-        multiple = preprocessor.pad_size_divisor
-        below, right = (multiple - 1 - (side - 1) % multiple for side in x.shape[2:])
-        return F.pad(self._normalized(x), (0, right, 0, below), value=preprocessor.pad_value)
-
     def _lay_out(self, x: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the model's input, the sizes that it would have, and the pictures' offsets."""
         preprocessor, canvas = self.model.data_preprocessor, self.canvas
@@ -119,16 +118,10 @@ class DetectionGraph(nn.Module):
         down, across = (rows >= 0) & (rows < size[:, :1]), (columns >= 0) & (columns < size[:, 1:])
         inside = down[:, None, :, None] & across[:, None, None]
         if not canvas:
-            return self._normalized(x).where(inside, preprocessor.pad_value), used, offset
+            return normalized(preprocessor, x).where(inside, preprocessor.pad_value), used, offset
         rows, columns = rows.clamp(min=0), columns.clamp(min=0)
         moved = [x[i].index_select(1, rows[i]).index_select(2, columns[i]) for i in range(len(x))]
-        return self._normalized(torch.stack(moved) * inside), used, offset
-
-    def _normalized(self, x: Tensor) -> Tensor:
-        preprocessor = self.model.data_preprocessor
-        if preprocessor._channel_conversion:
-            x = x[:, [2, 1, 0]]
-        return (x - preprocessor.mean) / preprocessor.std if preprocessor._enable_normalize else x
+        return normalized(preprocessor, torch.stack(moved) * inside), used, offset
 
 
 def _parts_without_a_graph(model: Any) -> list[str]:

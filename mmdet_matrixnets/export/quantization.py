@@ -81,9 +81,7 @@ def _score(model: onnx.ModelProto, samples: Samples) -> dict[str, float]:
     return samples.average_precision(detect)
 
 
-def _quantized(
-    model: onnx.ModelProto, feeds: Iterable[dict], skipped: int, **extra
-) -> onnx.ModelProto:
+def _quantized(model: onnx.ModelProto, feeds: Iterable[dict], skipped: int) -> onnx.ModelProto:
     """Return a copy with standard QuantizeLinear and DequantizeLinear nodes.
 
     Args:
@@ -104,7 +102,6 @@ def _quantized(
             nodes_to_quantize=[node.name for node in nodes],
             per_channel=True,
             activation_type=tool.QuantType.QUInt8,
-            extra_options=extra,
         )
         result = onnx.load(target)
     result.producer_name, result.producer_version = model.producer_name, model.producer_version

@@ -3,8 +3,9 @@
 import os
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -49,15 +50,24 @@ def _in_onnxruntime(content: bytes, threads: int) -> Session:
 
 
 def _in_openvino(content: bytes, threads: int, amp: bool) -> Session:
-    core = import_openvino().Core()
+    """Compile for the first input's shape, which runs faster, and later once for all others."""
+    core, lock = import_openvino().Core(), threading.Lock()
     # Left to itself it chooses bfloat16, which moves scores and masks.
     precision = {} if amp else {"INFERENCE_PRECISION_HINT": "f32"}
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, **precision}
-    request = core.compile_model(core.read_model(content), "CPU", settings).create_infer_request()
-    lock = threading.Lock()
+    first: dict[str, list[int]] = {}
+
+    @cache
+    def request(is_fixed: bool) -> Any:
+        model = core.read_model(content)
+        if is_fixed:
+            model.reshape(first)
+        return core.compile_model(model, "CPU", settings).create_infer_request()
 
     def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+        shapes = {name: list(value.shape) for name, value in feed.items()}
         with lock:
-            return list(request.infer(feed).values())
+            first.update(first or shapes)
+            return list(request(shapes == first).infer(feed).values())
 
     return run

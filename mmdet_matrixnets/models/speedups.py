@@ -11,20 +11,36 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from ..compat.depthwise_conv import DepthwiseConv2d
 from ..compat.fp32_heads import decode_in_fp32
+from ..compat.pointwise_conv import PointwiseConv2d
 from ..compat.recast import recast
 from ..compat.strided_conv import StridedConv2d
 from .layers import TiledConv2d
 
-__all__ = ["decode_in_fp32", "prepare_for_inference"]
+__all__ = ["FAST_CONVS", "decode_in_fp32", "prepare_for_inference"]
+
+# The convolutions that stand in for plain ones.
+FAST_CONVS = (TiledConv2d, PointwiseConv2d)
+_PLAIN_NORMS = (_BatchNorm.forward, nn.SyncBatchNorm.forward)
+# The pairs in timm's blocks. Those are known by name, as timm takes a second to import.
+_TIMM_PAIRS = {
+    "ConvNormAct": [("conv", "bn")],
+    "ConvBnAct": [("conv", "bn1")],
+    "DepthwiseSeparableConv": [("conv_dw", "bn1"), ("conv_pw", "bn2")],
+    "EdgeResidual": [("conv_exp", "bn1"), ("conv_pwl", "bn2")],
+    "InvertedResidual": [("conv_pw", "bn1"), ("conv_dw", "bn2"), ("conv_pwl", "bn3")],
+    "EfficientNet": [("conv_stem", "bn1")],
+    "MobileNetV3": [("conv_stem", "bn1")],
+}
 
 
 def prepare_for_inference(model: nn.Module) -> None:
-    """Put a model in evaluation mode for good: fold its norms, and tile its wide convolutions."""
+    """Put a model in evaluation mode for good: fold its norms, and speed up its convolutions."""
     model.eval()
     decode_in_fp32(model)
     _fold_batch_norms(model)
-    for conv in filter(TiledConv2d.can_replace, model.modules()):
-        recast(conv, TiledConv2d)
+    for kind in FAST_CONVS:
+        for conv in filter(kind.can_replace, model.modules()):
+            recast(conv, kind)
 
 
 def _fold_batch_norms(model: nn.Module) -> None:
@@ -40,22 +56,30 @@ def _fold_batch_norms(model: nn.Module) -> None:
             norm: Any = getattr(module, norm_name, None)
             if _can_fold(conv, norm) and id(norm) not in tapped:
                 setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(module, norm_name, nn.Identity())
+                setattr(module, norm_name, norm.act if _activates(norm) else nn.Identity())
 
 
 def _can_fold(conv: Any, norm: Any) -> bool:
-    """Whether the two convolve and normalise, and do nothing else.
+    """Whether the two convolve, normalise and perhaps activate, and do nothing else.
 
-    A subclass with its own ``forward`` may add an activation, as timm's ``BatchNormAct2d`` does. A
-    hook before a convolution may replace its weight, as spectral normalisation does.
+    A subclass with its own ``forward`` may do anything. A hook before a convolution may replace its
+    weight, as spectral normalisation does.
     """
     return (
         type(conv) in (nn.Conv2d, StridedConv2d, DepthwiseConv2d)
         and not (conv._forward_pre_hooks or conv._forward_hooks)
         and isinstance(norm, _BatchNorm)
-        and type(norm).forward in (_BatchNorm.forward, nn.SyncBatchNorm.forward)
+        and (type(norm).forward in _PLAIN_NORMS or _activates(norm))
         and norm.running_mean is not None
     )
+
+
+def _name_in_timm(module: nn.Module) -> str:
+    return type(module).__name__ if type(module).__module__.startswith("timm.") else ""
+
+
+def _activates(norm: nn.Module) -> bool:
+    return _name_in_timm(norm) == "BatchNormAct2d"
 
 
 def _pairs(module: Any) -> list[tuple[str, str]]:
@@ -73,4 +97,4 @@ def _pairs(module: Any) -> list[tuple[str, str]]:
         # With this option the module reads its norm's statistics itself.
         folds_itself = getattr(module, "efficient_conv_bn_eval_forward", None)
         return [] if folds_itself else [("conv", module.norm_name)]
-    return []
+    return _TIMM_PAIRS.get(_name_in_timm(module), [])

@@ -24,6 +24,8 @@ from mmdet_matrixnets.models.task_modules.peaks import find_peaks
         ({"type": "ResNetV1d", "depth": 50, "base_channels": 4}, 0),
         ({"type": "PreNormResNet", "depth": 50, "base_channels": 4}, 3),
         ({"type": "CSPNeXt", "widen_factor": 0.125, "deepen_factor": 0.2}, 0),
+        ({"type": "TimmBackbone", "name": "mobilenetv4_conv_small_035"}, 0),
+        ({"type": "TimmBackbone", "name": "test_efficientnet"}, 0),
     ],
 )
 def test_folding_changes_no_output(cfg, left):
@@ -87,6 +89,17 @@ def test_wide_convolutions_are_tiled_and_others_left():
     prepare_for_inference(model)
     assert [type(conv) for conv in model] == [TiledConv2d, nn.Conv2d]
     assert_close(model(image), expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("count", [0, 2])
+@torch.no_grad()
+def test_pointwise_convolutions_change_no_output(layout, count):
+    model = nn.Sequential(nn.Conv2d(8, 5, 1), nn.Conv2d(5, 3, 1, bias=False))
+    image = torch.randn(count, 8, 9, 7).contiguous(memory_format=layout)[:, :, 1:]
+    expected = model(image)
+    prepare_for_inference(model)
+    assert_close(model(image), expected)
 
 
 @given(st.integers(1, 40), st.integers(1, 5), st.integers(0, 99))
