@@ -109,3 +109,7 @@ def _use_flags(plan: Plan, options: EvaluationOptions) -> None:
         cfg.test_cfg.fp16 = True
     if options.show_dir:
         cfg.default_hooks.pictures = {"type": "PicturesHook", "out_dir": str(options.show_dir)}
+        if options.data and not options.format_only and "segm" in cfg.test_evaluator.metric:
+            for step in nested_dicts(cfg.test_dataloader.dataset):
+                if step.get("type") == "LoadAnnotations":
+                    step["with_mask"] = True

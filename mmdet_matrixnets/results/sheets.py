@@ -47,7 +47,7 @@ def picture(
     pieces, zoom = _wrap(size, along, side)
     per_row = round(side / _CROP_SIDE)
     crop_size = np.minimum(side // per_row - _GAP, size)
-    spots = np.concatenate([_small_spots(objects, zoom) for objects, _ in layers])
+    spots = np.concatenate([_small_spots(objects, zoom, crop_size) for objects, _ in layers])
     crops = _crops(spots, crop_size, size, per_row * _CROP_ROWS) if zoom * _LEAST_GAIN < 1 else []
 
     sheets = []
@@ -76,15 +76,15 @@ def _wrap(size: np.ndarray, along: int, side: int) -> tuple[list[_View], float]:
     return views, min(count * side / long, 1)
 
 
-def _small_spots(found: "Detections", zoom: float) -> np.ndarray:
-    """Return an (N, 2) point on each object that is too thin at a zoom; of a long one, its end."""
-    spots, sides = found.boxes[:, :2].astype(float), found.boxes[:, 2:] - found.boxes[:, :2]
+def _small_spots(found: "Detections", zoom: float, crop_size: np.ndarray) -> np.ndarray:
+    """Return the (N, 2) centre of each object that is too thin at a zoom; of a long one, an end."""
+    starts, sides = found.boxes[:, :2].astype(float), found.boxes[:, 2:] - found.boxes[:, :2]
     widths = sides.min(1) if found.rotated_boxes is None else found.rotated_boxes[:, 3]
-    rows = np.flatnonzero(widths * zoom < LEGIBLE_SIDE)
-    for row in rows if found.run_lengths else ():
+    is_thin, is_long = widths * zoom < LEGIBLE_SIDE, (sides > crop_size).any(1)
+    for row in np.flatnonzero(is_thin & is_long) if found.run_lengths else ():
         if len(first := spans(found.run_lengths[row])[:1]):
-            spots[row] = first[0, :2]
-    return (spots + widths[:, None] / 2)[rows]
+            starts[row] = first[0, :2]
+    return (starts + np.where(is_long[:, None], widths[:, None], sides) / 2)[is_thin]
 
 
 def _crops(spots: np.ndarray, crop_size: np.ndarray, size: np.ndarray, most: int) -> list[_View]:
