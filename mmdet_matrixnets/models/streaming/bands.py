@@ -54,28 +54,37 @@ def join(bands: Iterable[Band]) -> list[Tensor]:
 def run(plan: Plan, pixels: Iterable[Tensor], axis: int, side: int) -> Iterator[Band]:
     """Yield the network's outputs, given the input in bands of ``side`` rows."""
     maps: dict[int, _Rows] = defaultdict(lambda: _Rows(axis))
-    workers = []
     for step, reach in zip(plan.steps, plan.reaches, strict=True):
-        workers.append(_Worker(step, reach, [maps[number] for number in step.inputs], axis, side))
-        maps[step.output].strides = workers[-1].strides
+        worker = _Worker(step, reach, [maps[number] for number in step.inputs], axis, side)
+        maps[step.output].strides = worker.strides
     for band in chain(pixels, [None]):
-        if band is not None:
+        if band is None:
+            maps[0].is_complete = True
+        else:
             maps[0].append(band)
-        for worker in workers:
+        # New rows go on to their readers before more are made. Else, once the coarse maps had
+        # ended, every fine map that had waited for them would be in memory at once.
+        waiting = list(maps[0].readers)
+        while waiting:
+            worker = waiting.pop()
             made = maps[worker.step.output]
-            for cells in worker.advance(is_last=band is None):
+            if (cells := worker.advance()) is not None:
                 corner = (made.stop, 0) if axis == 2 else (0, made.stop)
                 made.append(cells)
+                waiting += [worker, *made.readers]
                 for index, number in enumerate(plan.outputs):
                     if number == worker.step.output:
                         yield Band(index, corner, cells)
+            elif worker.has_all_inputs and not made.is_complete:
+                made.is_complete = True
+                waiting += made.readers
 
 
 class _Rows:
     """The rows of a map that some reader still needs, up to row ``stop``."""
 
     def __init__(self, axis: int) -> None:
-        self.axis, self.stop = axis, 0
+        self.axis, self.stop, self.is_complete = axis, 0, False
         self.strides = {2: 1.0, 3: 1.0}
         self.readers: list[_Worker] = []
         self._parts: list[tuple[int, Tensor]] = []
@@ -119,17 +128,24 @@ class _Worker:
     def next_row(self) -> int:
         return max(self.done - self.halo, 0) * self.reach[self.axis].taken
 
-    def advance(self, is_last: bool) -> Iterator[Tensor]:
-        """Yield the output rows that the inputs now allow."""
+    @property
+    def has_all_inputs(self) -> bool:
+        return all(rows.is_complete for rows in self.inputs)
+
+    def advance(self) -> Tensor | None:
+        """Return the next chunk of output rows, if the inputs allow one."""
         reach, chunk = self.reach[self.axis], self.chunks[self.axis]
         arrived = min(rows.stop for rows in self.inputs) / reach.taken
-        while self.done < arrived and (is_last or self.done + chunk + self.halo <= arrived):
-            taken, kept = _spans(reach, self.done, chunk)
-            cells = self._call([rows.read(*taken) for rows in self.inputs])
-            self.done += chunk
-            for rows in self.inputs:
-                rows.release()
-            yield _cut(cells, self.axis, *kept)
+        if self.done + chunk + self.halo > arrived and not (
+            self.has_all_inputs and self.done < arrived
+        ):
+            return None
+        taken, kept = _spans(reach, self.done, chunk)
+        cells = self._call([rows.read(*taken) for rows in self.inputs])
+        self.done += chunk
+        for rows in self.inputs:
+            rows.release()
+        return _cut(cells, self.axis, *kept)
 
     def _call(self, parts: list[Tensor]) -> Tensor:
         if self.is_local:
