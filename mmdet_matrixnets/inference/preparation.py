@@ -9,6 +9,7 @@ from mmdet.structures import DetDataSample
 
 from ..compat.imports import importing_the_stack
 from ..datasets.scaling import Scaling, step_type
+from ..models.streaming import LARGE_PIXELS
 
 
 class Preparation:
@@ -42,5 +43,8 @@ class Preparation:
         pixels = self.scaling.resize(pixels)
         height, width = pixels.shape[:2]
         meta.update(img_shape=(height, width), scale_factor=(width / shape[1], height / shape[0]))
-        inputs = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+        # A large image is read in bands, so it needs no copy. PyTorch shares only writable arrays.
+        is_shared = height * width > LARGE_PIXELS and pixels.flags.writeable
+        planes = pixels.transpose(2, 0, 1)
+        inputs = torch.from_numpy(planes if is_shared else planes.copy())
         return {"inputs": inputs, "data_samples": DetDataSample(metainfo=meta)}

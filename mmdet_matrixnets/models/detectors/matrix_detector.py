@@ -18,7 +18,7 @@ from ...compat.recomputed_stage import recompute_first_stage
 from ...errors import InputError
 from ...matrix import MatrixLayout
 from ..dense_heads.candidate_head import Maps
-from ..streaming import LARGE_PIXELS, LargeImage, check_whole, join, with_higher_caps
+from ..streaming import LARGE_PIXELS, Band, LargeImage, check_whole, join, with_higher_caps
 from ..task_modules.candidates import Candidates
 from ..task_modules.ground_truth import without_empty_boxes
 from .layout_check import check_layout
@@ -144,18 +144,30 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
         head, layers, kept = self.bbox_head, len(self.layout), self.kept_layers
         if not self._decodes_bands:
             check_whole(image.shape)
+        wholes: dict[int, Tensor] = {}
         bands, found = [], []
         for band in image.stream(self._dense_outputs):
-            if self._decodes_bands and band.output >= kept:
+            if band.output < kept:  # Joining these at the end would need their memory twice.
+                if band.output not in wholes:
+                    wholes[band.output] = self._blank_layer(band, image.shape)
+                band.paste_into(wholes[band.output])
+            elif self._decodes_bands:
                 found.append(head.candidates_of_band(band.output - kept, band.corner, band.cells))
             else:
                 bands.append(band)
-        maps = join(bands)
+        maps = [wholes[layer] for layer in range(kept)]
         if self._decodes_bands:
             pooled = Candidates(*map(torch.cat, zip(*found, strict=True)))
             return pooled.best(pooled.image, 1, head.decoding["nms_pre"]), maps
-        outputs = [maps[start : start + layers] for start in range(kept, len(maps), layers)]
-        return head.candidates_by_feat(*outputs), maps[:kept]
+        dense = join(bands)
+        outputs = [dense[start : start + layers] for start in range(0, len(dense), layers)]
+        return head.candidates_by_feat(*outputs), maps
+
+    def _blank_layer(self, band: Band, shape: tuple[int, ...]) -> Tensor:
+        """Make room for the whole of a band's layer, for an input of a (height, width)."""
+        axes = zip(shape, self.layout.strides[band.output], strict=True)
+        height, width = (math.ceil(side / stride) for side, stride in axes)
+        return band.cells.new_empty(1, height, width, band.cells.shape[1]).permute(0, 3, 1, 2)
 
 
 @MODELS.register_module()

@@ -30,6 +30,10 @@ class Band(NamedTuple):
     corner: tuple[int, int]
     cells: Tensor
 
+    def paste_into(self, whole: Tensor) -> None:
+        (y, x), (height, width) = self.corner, self.cells.shape[2:]
+        whole[..., y : y + height, x : x + width] = self.cells
+
 
 class Plan(NamedTuple):
     """A network's steps, their reach along each axis, and the numbers of its outputs."""
@@ -136,6 +140,10 @@ class _Worker:
         """Return the next chunk of output rows, if the inputs allow one."""
         reach, chunk = self.reach[self.axis], self.chunks[self.axis]
         arrived = min(rows.stop for rows in self.inputs) / reach.taken
+        if self.is_local and not self.done and arrived >= self.halo + 1:
+            # A short first chunk puts the others in step with the input's. Else each block would
+            # lag a whole chunk behind the one before it, and the fine maps would wait for them all.
+            chunk = chunk if self.has_all_inputs else int(arrived - self.halo) % chunk or chunk
         if self.done + chunk + self.halo > arrived and not (
             self.has_all_inputs and self.done < arrived
         ):
