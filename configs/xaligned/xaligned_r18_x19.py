@@ -1,5 +1,5 @@
-# What `matrixnets train --data DIR` starts from. It then fits the scale, the crop, the layers, the
-# batch and the length to the data and the machine.
+# The base of the automatic recipe's models. With `--data`, the recipe fits the scale, the crop, the
+# layers, the batch and the length to the data and the machine.
 _base_ = ["../_base_/coco_crop512.py", "../_base_/runtime_by_iteration.py"]
 
 automatic = True

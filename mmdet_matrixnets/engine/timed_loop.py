@@ -14,6 +14,8 @@ _STEPS_PER_ESTIMATE = 10
 # For starting Python, and for the last checkpoint and report.
 _OVERHEAD_SECONDS = 8
 _VALIDATION_SHARE = 0.12
+# Frozen norms no longer absorb a change in the weights' size, so a full rate would diverge.
+_FROZEN_FROM, _FROZEN_RATE = 0.8, 0.2
 TIMED_STATE = "timed_loop"
 
 
@@ -32,8 +34,8 @@ class TimedTrainLoop(IterBasedTrainLoop):
         val_steps: About how many training steps one validation lasts, until one has been timed.
         warm_up: The steps in which the learning rate rises, if the run has ten times as many.
         decay_from: The share of the run after which it falls.
-        freeze_norms: From then on, let BatchNorm use its running statistics. Those of a tiny batch
-            tell the model how long an object is, and it would miss that hint in testing.
+        freeze_norms: Let BatchNorm use its running statistics in the last part of the run. Those
+            of a tiny batch tell the model how long an object is, and testing lacks that hint.
     """
 
     def __init__(
@@ -77,13 +79,15 @@ class TimedTrainLoop(IterBasedTrainLoop):
         done, length = self.iter + 1, self._max_iters
         rising = done / min(self.warm_up, length / 10)
         falling = (length - self.iter) / length / (1 - self.decay_from)
+        is_frozen = self.freeze_norms and self.iter >= _FROZEN_FROM * length
+        share = min(rising, 1, falling) * (_FROZEN_RATE if is_frozen else 1)
         for group, rate in zip(self._groups, self._state["rates"], strict=True):
-            group["lr"] = rate * min(rising, 1, falling)
+            group["lr"] = rate * share
         self._state.update(
             spent=time.monotonic() - self._began, length=length, minutes=self.minutes
         )
         self.runner.message_hub.update_info(TIMED_STATE, self._state)
-        if self.freeze_norms and falling < 1:
+        if is_frozen:
             for module in self.runner.model.modules():
                 if isinstance(module, _BatchNorm):
                     module.eval()

@@ -203,8 +203,8 @@ def test_a_step_that_overflows_under_a_loss_scaler_is_skipped():
     assert all(each.eq(1).all() for each in weights)
 
 
-@pytest.mark.parametrize(("batch", "updates"), [(2, 5), (4, 10)])
-def test_a_tiny_batch_stops_updating_the_norms_once_the_rate_falls(
+@pytest.mark.parametrize(("batch", "updates"), [(2, 8), (4, 10)])
+def test_a_tiny_batch_stops_updating_the_norms_in_the_last_fifth(
     scenes, tmp_path, batch, updates
 ):
     changes = QUICK | {"train_dataloader.batch_size": batch, "train_cfg.max_iters": 10}
