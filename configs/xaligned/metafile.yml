@@ -17,3 +17,6 @@ Models:
 - Name: xaligned_mnv4_x19
   In Collection: x-Aligned
   Config: configs/xaligned/xaligned_mnv4_x19.py
+- Name: xaligned_mnv4_x19_light
+  In Collection: x-Aligned
+  Config: configs/xaligned/xaligned_mnv4_x19_light.py

@@ -1,4 +1,4 @@
-# What `matrixnets train --data DIR --light` starts from.
+# MobileNetV4, which takes the most steps in a given time on a CPU.
 _base_ = "./xaligned_r18_x19.py"
 
 model = dict(

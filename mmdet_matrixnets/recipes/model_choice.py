@@ -17,9 +17,10 @@ from ..errors import InputError
 from .growth import grown_model
 from .options import TrainingOptions
 
-_TUNED, _FROZEN, _LIGHT = "xaligned_r18_x19", "xaligned_dinov2s_x19", "xaligned_mnv4_x19"
+_TUNED, _FROZEN, _MOBILE = "xaligned_r18_x19", "xaligned_dinov2s_x19", "xaligned_mnv4_x19"
+_LIGHT = "xaligned_mnv4_x19_light"
 _GROWN = "mmdet_matrixnets::_base_/grown.py"
-_CONFIG_OF = {"ResNet": _TUNED, "FrozenViTBackbone": _FROZEN, "TimmBackbone": _LIGHT}
+_CONFIG_OF = {"ResNet": _TUNED, "FrozenViTBackbone": _FROZEN, "TimmBackbone": _MOBILE}
 _SAMPLED_MASKS = 500
 _FEW_OBJECTS = 1000
 
@@ -47,8 +48,9 @@ def choose_model(
     if named is not None:
         cfg, reason = named, "the config's"
     elif earlier:
-        cfg, reason = load_config(_CONFIG_OF[earlier.model.backbone.type]), "the checkpoint's"
-        if options.light and earlier.model.backbone.type != "TimmBackbone":
+        name = _config_of(earlier.model)
+        cfg, reason = load_config(name), "the checkpoint's"
+        if options.light and name != _LIGHT:
             raise InputError("--light cannot start from a checkpoint of the larger model")
     else:
         name, reason = _choose_trunk(options, splits[0])
@@ -99,7 +101,7 @@ def _load_and_score_masks(cfg: Config) -> None:
 
 def _choose_trunk(options: TrainingOptions, train: Split) -> tuple[str, str]:
     if options.light:
-        return _LIGHT, "MobileNetV4, as --light says"
+        return _LIGHT, "MobileNetV4 with a narrow matrix, as --light says"
     objects = Counter(entry["category_id"] for entry in train.coco.annotations)
     typical = int(median(objects.values()))
     if typical < _FEW_OBJECTS and is_in_colour(train):
@@ -107,7 +109,13 @@ def _choose_trunk(options: TrainingOptions, train: Split) -> tuple[str, str]:
         return _FROZEN, f"a frozen DINOv2, as {why}"
     if get_device() != "cpu":
         return _TUNED, "ResNet-18, tuned on your images"
-    return _LIGHT, "MobileNetV4, tuned on your images, as it takes the most steps on a CPU"
+    return _MOBILE, "MobileNetV4, tuned on your images, as it takes the most steps on a CPU"
+
+
+def _config_of(model: ConfigDict) -> str:
+    name = _CONFIG_OF[model.backbone.type]
+    is_light = name == _MOBILE and model.neck.channels == load_config(_LIGHT).model.neck.channels
+    return _LIGHT if is_light else name
 
 
 def _model_of(checkpoint: dict) -> ConfigDict:
