@@ -77,7 +77,7 @@ def _plot_matrix(
     )
     bins = [np.geomspace(each[0], each[-1], 10 * len(each)) for each in (down, across)]
     # What is smaller than the axes show is drawn on their edge.
-    density = np.histogram2d(*sizes.clip(down[0]).T, bins)[0]
+    density = np.histogramdd(sizes.clip(down[0]), bins)[0]
     norm = colors.LogNorm(0.3, max(density.max(), 2))
     axes.pcolormesh(*bins[::-1], np.ma.masked_equal(density, 0), cmap="Blues", norm=norm)
     for mark in (axes.axhline, axes.axvline):

@@ -1,5 +1,6 @@
 """Tell colour photographs from scans and the pictures of sensors."""
 
+import os
 from statistics import median
 
 import numpy as np
@@ -14,7 +15,9 @@ _LEAST_CHROMA = 10
 
 def is_in_colour(split: Split) -> bool:
     """Whether most of a sample of the images have more than a trace of colour."""
-    paths = split.image_paths()
+    # `analyze` needs only the labels, so the images may be absent.
+    if not (paths := list(filter(os.path.isfile, split.image_paths()))):
+        return True
     pixels = median(image["height"] * image["width"] for image in split.coco.images)
     count = int(np.clip(_SAMPLED_PIXELS // pixels, 1, _SAMPLED_IMAGES))
     images = map(read_image, paths[:: 1 + len(paths) // count])

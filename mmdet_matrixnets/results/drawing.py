@@ -56,15 +56,16 @@ def draw(
     """
     x1, y1, x2, y2 = window = window or (0, 0, *image.shape[1::-1])
     shape = [max(round(side * zoom), 1) for side in (y2 - y1, x2 - x1)]
-    scene = cv2.resize(image[y1:y2, x1:x2], shape[::-1], interpolation=cv2.INTER_AREA)
+    scene: Any = cv2.resize(image[y1:y2, x1:x2], shape[::-1], interpolation=cv2.INTER_AREA)
     corners = to_window(found.boxes, window, shape).reshape(-1, 4)
     rows = np.flatnonzero(((corners[:, 2:] > 0) & (corners[:, :2] < shape[::-1])).all(1)).tolist()
     if not rows:
         return scene
     import supervision as sv  # It takes half a second.
 
-    for row in rows if found.run_lengths else ():
-        _tint(scene, to_window(spans(found.run_lengths[row]), window, shape), color_of(row))
+    if found.run_lengths:
+        for row in rows:
+            _tint(scene, to_window(spans(found.run_lengths[row]), window, shape), color_of(row))
     if captions is None:
         captions = [
             f"{_legible(printable(name), category)} {score:.2f}"

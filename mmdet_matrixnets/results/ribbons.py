@@ -65,7 +65,7 @@ def _bar(
     line: np.polynomial.Polynomial, thickness: float, across: np.ndarray, down: Sequence[float]
 ) -> np.ndarray:
     """Return the corners of the longest rectangle on a line that ends within ranges of x and y."""
-    offset, slope = line.coef
+    offset, slope = map(float, line.coef)
     angle = np.arctan(slope)
     width = max(thickness * np.cos(angle), 1)
     limits = across, np.sort((np.array(down) - offset) / slope)

@@ -81,9 +81,10 @@ def _small_spots(found: "Detections", zoom: float, crop_size: np.ndarray) -> np.
     starts, sides = found.boxes[:, :2].astype(float), found.boxes[:, 2:] - found.boxes[:, :2]
     widths = sides.min(1) if found.rotated_boxes is None else found.rotated_boxes[:, 3]
     is_thin, is_long = widths * zoom < LEGIBLE_SIDE, (sides > crop_size).any(1)
-    for row in np.flatnonzero(is_thin & is_long) if found.run_lengths else ():
-        if len(first := spans(found.run_lengths[row])[:1]):
-            starts[row] = first[0, :2]
+    if found.run_lengths:
+        for row in np.flatnonzero(is_thin & is_long):
+            if len(first := spans(found.run_lengths[row])[:1]):
+                starts[row] = first[0, :2]
     return (starts + np.where(is_long[:, None], widths[:, None], sides) / 2)[is_thin]
 
 

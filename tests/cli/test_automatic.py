@@ -204,9 +204,7 @@ def test_a_step_that_overflows_under_a_loss_scaler_is_skipped():
 
 
 @pytest.mark.parametrize(("batch", "updates"), [(2, 8), (4, 10)])
-def test_a_tiny_batch_stops_updating_the_norms_in_the_last_fifth(
-    scenes, tmp_path, batch, updates
-):
+def test_a_tiny_batch_stops_updating_the_norms_in_the_last_fifth(scenes, tmp_path, batch, updates):
     changes = QUICK | {"train_dataloader.batch_size": batch, "train_cfg.max_iters": 10}
     run = train(ALIGNED, data=scenes, work_dir=tmp_path, scale=1, cfg_options=changes)
     weights = torch.load(run.work_dir / "iter_10.pth")["state_dict"]

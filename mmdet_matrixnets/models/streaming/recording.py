@@ -106,7 +106,8 @@ def _repeatable(func: Any, args: tuple, kwargs: dict, maps: list[Tensor], output
     if func is torch.cat and output.shape[2:] == maps[0].shape[2:]:
         return lambda *parts: torch.cat(_alike(parts), 1)
     if func is F.interpolate and _doubles(maps[0], output, kwargs):
-        return lambda x: func(x, **kwargs | {"size": None, "scale_factor": 2.0})
+        doubling: dict = kwargs | {"size": None, "scale_factor": 2.0}
+        return lambda x: func(x, **doubling)
     if func.__name__ in _SIZE_AGNOSTIC and all(map(_is_map, args[: len(maps)])):
         return lambda *parts: func(*_alike(parts), *args[len(parts) :], **kwargs)
     return None
