@@ -141,7 +141,9 @@ def test_oriented_labels_read_back_and_train_masks(tmp_path, angle):
     ((polygon,),) = (entry["segmentation"] for entry in split.coco.annotations)
     distances = np.linalg.norm(np.reshape(polygon, (4, 1, 2)) - corners, axis=2)
     assert distances.min(0).max() < 2
-    cfg, _ = choose_model(None, TrainingOptions(data=tmp_path, light=True), [split, split], None)
+    cfg, _ = choose_model(
+        None, TrainingOptions(data=tmp_path, light=True), [split, split], None, ""
+    )
     assert cfg.model.type == "MatrixMaskDetector"
 
 
