@@ -29,6 +29,7 @@ from mmdet_matrixnets.config import load_config
 FAMILIES = ("xcornernet", "xcornernet_lite", "xretinanet", "xgfl", "xmask_rcnn")
 CONFIGS = (
     *(f"{family}_r18_x19_small" for family in FAMILIES),
+    "xrtmdet_tiny_x15",
     *(f"xaligned_{trunk}_x19" for trunk in ("r18", "mnv4", "dinov2s")),
 )
 _FREE = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}

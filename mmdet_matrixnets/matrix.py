@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .uploads import uploaded
+
 # Number of layers -> how far a layer of the 5 x 5 matrix may lie from the diagonal.
 _BANDS = {5: 0, 13: 1, 19: 2, 25: 4}
 
@@ -111,7 +113,7 @@ class MatrixLayout:
 
         All sides below the first range are alike, so that the other side decides.
         """
-        middles = self._middles.to(sizes.device, non_blocking=True)
+        middles = uploaded(self._middles, sizes.device)
         sides = _log(sizes).clamp(min=math.log(math.prod(self.base_range)) / 2 - 0.3)
         distances = (sides[:, None] - middles).square().sum(-1)
         return distances.topk(min(count, len(self)), largest=False).indices
@@ -147,7 +149,7 @@ class MatrixLayout:
 
     def _distance(self, layer: Tensor, height: Tensor, width: Tensor) -> Tensor:
         """How far log sizes lie outside the ranges of these layers. The arguments broadcast."""
-        low, high, opens = (bound.to(height.device)[layer].unbind(-1) for bound in self._ranges)
+        low, high, opens = (uploaded(x, height.device)[layer].unbind(-1) for x in self._ranges)
         over = (height - high[0]).relu().square() + (width - high[1]).relu().square()
         flat, narrow = (low[0] - height).relu().square(), (low[1] - width).relu().square()
         # One side's shortfall may be forgiven, never both: that box belongs further up the matrix.

@@ -9,7 +9,9 @@ from torch.testing import assert_close
 
 from mmdet_matrixnets.compat import matmul
 from mmdet_matrixnets.models.layers import CellGrid, Tower, flatten_cells, read_towers
-from mmdet_matrixnets.models.layers.tower import Windows
+from mmdet_matrixnets.models.layers.packed_norm import group_norm_by_layer
+from mmdet_matrixnets.models.layers.packing import packing_of
+from mmdet_matrixnets.models.layers.tower import HoldingMaps, Windows
 from mmdet_matrixnets.models.layers.winograd import convolve_tiles, cover, suits_tiles
 
 LOCAL = [None, {"type": "CellNorm"}]
@@ -86,7 +88,10 @@ def test_a_wide_tiled_tower_keeps_the_precision_of_fp32():
 
 
 @settings(max_examples=30)
-@given(shapes, st.sampled_from([*product(["packed", "tiled"], LOCAL), *product(["tiled"], GLOBAL)]))
+@given(
+    shapes,
+    st.sampled_from([*product(["packed", "tiled"], LOCAL + GLOBAL[:1]), ("tiled", GLOBAL[1])]),
+)
 def test_all_layers_at_once_equal_one_by_one(shapes, case):
     route, norm_cfg = case
     tower, maps, grid = make(shapes, 2, norm_cfg)
@@ -96,6 +101,29 @@ def test_all_layers_at_once_equal_one_by_one(shapes, case):
     assert_close(ours, plain)
     upstream, inputs = torch.randn_like(ours), [*maps, *tower.parameters()]
     assert_close(*(torch.autograd.grad(y, inputs, upstream) for y in (ours, plain)))
+
+
+def test_packed_group_norm_is_exact_far_from_zero_and_under_autocast():
+    maps = [100 + torch.randn(2, 4, *shape).bfloat16() for shape in [(20, 30), (3, 1), (1, 1)]]
+    packing, norm = packing_of(CellGrid.of(maps, ((8, 8),) * 3)), torch.nn.GroupNorm(2, 4)
+    with torch.autocast("cpu"):
+        ours = group_norm_by_layer(norm, packing.pack(flatten_cells(maps)), packing)
+    exact = flatten_cells([norm.double()(x.double()) for x in maps])
+    assert_close(packing.unpack(ours).double(), exact, rtol=0, atol=1e-4)
+
+
+@settings(max_examples=30)
+@given(shapes, st.data())
+def test_leaving_out_unread_maps_changes_no_output_or_gradient(shapes, data):
+    tower, maps, grid = make(shapes, 2, GLOBAL[0])
+    cells = torch.tensor(data.draw(st.lists(st.integers(0, 2 * grid.size - 1), max_size=5))).long()
+    ours, plain = HoldingMaps(grid, 2, cells).run(tower, maps), flatten_cells(tower(maps))[cells]
+    assert_close(ours, plain)
+    upstream, inputs = torch.randn_like(ours), [*maps, *tower.parameters()]
+    gradients = (
+        torch.autograd.grad(y, inputs, upstream, materialize_grads=True) for y in (ours, plain)
+    )
+    assert_close(*gradients)
 
 
 def test_overlapping_windows_share_their_cells():

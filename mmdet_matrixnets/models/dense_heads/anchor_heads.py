@@ -8,14 +8,16 @@ import torch
 from mmdet.models.dense_heads import AnchorHead, RetinaHead, RPNHead
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
-from mmdet.utils import ConfigType, InstanceList, OptConfigType
+from mmdet.utils import ConfigType, InstanceList, OptConfigType, OptInstanceList
 from torch import Tensor
 
 from ...matrix import MatrixLayout
 from ..decoding import RETINA
 from ..layers import SIEVE, CellGrid, FadeIn, Sieve, flatten_cells, read_maps
+from ..task_modules.anchor_generator import base_anchors
 from ..task_modules.candidates import Candidates, to_detections
 from ..task_modules.peaks import find_peaks
+from .batched_anchor_head import BatchedAnchorHead, Targets
 from .candidate_head import Maps, Regressor
 from .two_tower_head import TwoTowerHead
 
@@ -28,7 +30,7 @@ class XRetinaHead(TwoTowerHead, RetinaHead):
         layout: The layers that the neck outputs. The detector passes its own.
         act_cfg: The towers' activation; ReLU by default.
         kwargs: The arguments of ``RetinaHead``, with a ``MatrixAnchorGenerator``. Any
-            ``norm_cfg`` but ``CellNorm`` makes the box tower run dense.
+            ``norm_cfg`` but ``CellNorm`` makes the box tower run on whole maps.
     """
 
     output_names = ("retina_cls", "retina_reg")
@@ -41,16 +43,11 @@ class XRetinaHead(TwoTowerHead, RetinaHead):
         return self.cls_tower(x), self.reg_tower(x)
 
     def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
-        anchors, labels, weights, targets, count = self._targets(x, batch_data_samples)
-        logits = flatten_cells(self._classify(x)).float().view(-1, self.cls_out_channels)
-        positive = (labels < self.num_classes).nonzero()[:, 0]
-        boxes = _read_deltas(self, partial(self._read_boxes, x), positive)
-        if self.reg_decoded_bbox:
-            boxes = self.bbox_coder.decode(anchors[positive % len(anchors)], boxes)
-        return {
-            "loss_cls": self.loss_cls(logits, labels, weights, avg_factor=count),
-            "loss_bbox": self.loss_bbox(boxes, targets[positive], avg_factor=count),
-        }
+        targets = self._targets(x, batch_data_samples)
+        loss_cls, loss_bbox = _losses(
+            self, self._classify(x), partial(self._read_boxes, x), targets
+        )
+        return {"loss_cls": loss_cls, "loss_bbox": loss_bbox}
 
     def candidates(self, x: Maps) -> Candidates:
         return decode_anchors(self, self._classify(x), partial(self._read_boxes, x), self.decoding)
@@ -60,7 +57,7 @@ class XRetinaHead(TwoTowerHead, RetinaHead):
 
 
 @MODELS.register_module()
-class XRPNHead(RPNHead):
+class XRPNHead(BatchedAnchorHead, RPNHead):
     """``RPNHead`` that suppresses duplicates across layers, not only within each.
 
     Several layers of a matrix see each object, and their copies would fill the proposals.
@@ -88,10 +85,22 @@ class XRPNHead(RPNHead):
         levels = torch.tensor(matrix.layers).sum(1) // 2
         self.register_buffer("levels", levels if suppress_by_level else None, persistent=False)
 
-    def loss_by_feat(self, *args: Any, **kwargs: Any) -> dict:
+    def loss_by_feat(
+        self,
+        cls_scores: Maps,
+        bbox_preds: Maps,
+        batch_gt_instances: InstanceList,
+        batch_img_metas: list[dict],
+        batch_gt_instances_ignore: OptInstanceList = None,
+    ) -> dict[str, Tensor]:
         if self.fade:
             self.fade.advance()
-        return super().loss_by_feat(*args, **kwargs)
+        grid = _grid_of(self, cls_scores)
+        targets = self.find_targets(
+            grid, batch_gt_instances, batch_gt_instances_ignore, batch_img_metas
+        )
+        loss_cls, loss_bbox = _losses(self, cls_scores, partial(read_maps, [bbox_preds]), targets)
+        return {"loss_rpn_cls": loss_cls, "loss_rpn_bbox": loss_bbox}
 
     @torch.no_grad()
     def predict_by_feat(
@@ -116,16 +125,34 @@ def decode_anchors(
     sieve: Sieve = SIEVE,
 ) -> Candidates:
     """Decode each layer's ``nms_pre`` best pairs of an anchor and a class."""
-    grid = CellGrid.of(logits, tuple((y, x) for x, y in head.prior_generator.strides), sieve)
+    grid = _grid_of(head, logits, sieve)
     fade, levels = getattr(head, "fade", None), getattr(head, "levels", None)
     peaks = find_peaks(logits, grid, cfg["nms_pre"], cfg.get("score_thr", 0), fade=fade)
     shape, label = peaks.channel // head.cls_out_channels, peaks.channel % head.cls_out_channels
     if levels is not None:  # Suppression keeps labels apart.
         label = levels[peaks.layer]
-    base = torch.stack(head.prior_generator.base_anchors).to(grid.scales)
+    base = base_anchors(head.prior_generator, grid.scales.device)
     anchors = base[peaks.layer, shape] + (peaks.point * grid.scales[peaks.layer]).repeat(1, 2)
     deltas = _read_deltas(head, regressor, peaks.cell * head.num_base_priors + shape)
     return Candidates.of(peaks.image, head.bbox_coder.decode(anchors, deltas), peaks.score, label)
+
+
+def _grid_of(head: AnchorHead, maps: Maps, sieve: Sieve = SIEVE) -> CellGrid:
+    return CellGrid.of(maps, tuple((y, x) for x, y in head.prior_generator.strides), sieve)
+
+
+def _losses(
+    head: AnchorHead, logits: Maps, regressor: Regressor, targets: Targets
+) -> tuple[Tensor, Tensor]:
+    """Return the losses of the classes and of the boxes."""
+    rows = flatten_cells(logits).float().view(-1, head.cls_out_channels)
+    boxes = _read_deltas(head, regressor, targets.positive)
+    if head.reg_decoded_bbox:
+        boxes = head.bbox_coder.decode(targets.anchors, boxes)
+    return (
+        head.loss_cls(rows, targets.labels, targets.weights, avg_factor=targets.avg_factor),
+        head.loss_bbox(boxes, targets.boxes, avg_factor=targets.avg_factor),
+    )
 
 
 def _read_deltas(head: AnchorHead, regressor: Regressor, anchors: Tensor) -> Tensor:

@@ -1,10 +1,8 @@
 """What RetinaNet's and GFL's heads share on a matrix."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
-import torch
-from mmdet.models.dense_heads import AnchorHead
 from mmdet.models.utils import unpack_gt_instances
 from mmdet.structures import SampleList
 from mmdet.utils import ConfigType, OptConfigType
@@ -12,21 +10,11 @@ from torch import Tensor
 
 from ...matrix import MatrixLayout
 from ..layers import CellGrid, FadeIn, Tower, read_towers
-from ..task_modules.ground_truth import without_empty_boxes
+from .batched_anchor_head import BatchedAnchorHead, Targets
 from .candidate_head import CandidateHead, Maps
 
 
-class Targets(NamedTuple):
-    """One image's anchors, what those of the whole batch should output, and the losses' divisor."""
-
-    anchors: Tensor
-    labels: Tensor
-    weights: Tensor
-    boxes: Tensor
-    avg_factor: float
-
-
-class TwoTowerHead(CandidateHead, AnchorHead):
+class TwoTowerHead(CandidateHead, BatchedAnchorHead):
     """A class tower, and a box tower that runs only where it is read.
 
     The parts are stored under the names that MMDetection's head gives them, with its output
@@ -82,11 +70,4 @@ class TwoTowerHead(CandidateHead, AnchorHead):
     def _targets(self, x: Maps, samples: SampleList) -> Targets:
         if self.fade:
             self.fade.advance()
-        instances, crowds, metas = unpack_gt_instances(without_empty_boxes(samples))
-        anchors, valid = self.get_anchors([m.shape[-2:] for m in x], metas, x[0].device)
-        first = torch.cat(anchors[0])
-        *_, labels, weights, boxes, _, count = self.get_targets(
-            anchors, valid, instances, metas, crowds
-        )
-        labels, weights, boxes = (torch.cat(m, 1).flatten(0, 1) for m in (labels, weights, boxes))
-        return Targets(first, labels, weights, boxes, count)
+        return self.find_targets(CellGrid.of(x, self.layout.strides), *unpack_gt_instances(samples))

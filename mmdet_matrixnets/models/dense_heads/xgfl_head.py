@@ -29,7 +29,7 @@ class XGFLHead(TwoTowerHead, GFLHead):
         layout: The layers that the neck outputs. The detector passes its own.
         act_cfg: The towers' activation; ReLU by default.
         reg_norm_cfg: The box tower's norm, if not ``norm_cfg``. With ``CellNorm`` that tower runs
-            only where it is read; with GroupNorm it runs dense.
+            only where it is read; with GroupNorm it needs whole maps.
         kwargs: The arguments of ``GFLHead``, with a ``MatrixAnchorGenerator``.
     """
 
@@ -57,17 +57,16 @@ class XGFLHead(TwoTowerHead, GFLHead):
         return self.cls_tower(x), [scale(y).float() for scale, y in boxes]
 
     def loss(self, x: Maps, batch_data_samples: SampleList) -> dict[str, Tensor]:
-        _, labels, weights, targets, count = self._targets(x, batch_data_samples)
+        labels, weights, cells, _, truth, count = self._targets(x, batch_data_samples)
         grid, logits = CellGrid.of(x, self.layout.strides), flatten_cells(self._classify(x)).float()
-        cells = (labels < self.num_classes).nonzero()[:, 0]
         bins, boxes = self._regress(partial(self._read_scaled, x, grid), grid, cells)
         point, scale = grid.point[cells % grid.size], grid.scales[grid.layer[cells % grid.size]]
-        truth = targets[cells] / scale.repeat(1, 2)
+        truth = truth / scale.repeat(1, 2)
         distances = self.bbox_coder.encode(point, truth, self.reg_max)
         quality = torch.zeros_like(weights)
         quality[cells] = bbox_overlaps(boxes.detach(), truth, is_aligned=True)
         trust = logits[cells].detach().amax(1).sigmoid()
-        count, trusted = reduce_mean(torch.stack([trust.new_tensor(count), trust.sum()]))
+        count, trusted = reduce_mean(torch.stack([torch.as_tensor(count).to(trust), trust.sum()]))
         trusted = trusted.clamp(min=1)
         return {
             "loss_cls": self.loss_cls(logits, (labels, quality), weights, avg_factor=count),
@@ -87,6 +86,9 @@ class XGFLHead(TwoTowerHead, GFLHead):
     def candidates_by_feat(self, *maps: Maps, sieve: Sieve = SIEVE) -> Candidates:
         grid = CellGrid.of(maps[0], self.layout.strides, sieve)
         return self._decode(maps[0], partial(read_maps, maps[1:]), grid)
+
+    def _encode(self, anchors: Tensor, boxes: Tensor) -> Tensor:
+        return boxes
 
     def _decode(self, logits: Maps, regressor: Regressor, grid: CellGrid) -> Candidates:
         cfg = self.decoding

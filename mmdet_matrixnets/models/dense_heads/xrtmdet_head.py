@@ -80,7 +80,7 @@ class XRTMDetHead(CandidateHead, RTMDetSepBNHead):
             images = zip(logits, boxes, samples, strict=True)
             targets = zip(*(self._targets(priors, *image) for image in images), strict=True)
             labels, quality, truth = map(torch.cat, targets)
-        weights = within_images(samples, grid).flatten().float()
+        weights = within_images([sample.metainfo for sample in samples], grid).flatten().float()
         positive = (labels < self.num_classes).nonzero()[:, 0]
         count = reduce_mean(quality.sum()).clamp(min=1)
         if self.fade:

@@ -17,11 +17,13 @@ class Packing(NamedTuple):
         cells: (H, W) the cell of the grid at each place; M in a gap.
         places: (M,) the place of each cell, counted row by row.
         gaps: (H, W) booleans.
+        members: (H, W, L) 1 where a place belongs to a layer, and otherwise 0.
     """
 
     cells: Tensor
     places: Tensor
     gaps: Tensor
+    members: Tensor
 
     def pack(self, rows: Tensor) -> Tensor:
         """Turn the (B * M, C) cells of a grid into a channels-last (B, C, H, W) map."""
@@ -49,7 +51,9 @@ def packing_of(grid: CellGrid) -> Packing:
     cells = places.new_full((height * width,), grid.size)
     cells[places] = torch.arange(grid.size, device=places.device)
     cells = cells.view(height, width)
-    return Packing(cells, places, cells == grid.size)
+    layer = F.pad(grid.layer, (0, 1), value=-1)[cells]
+    members = layer[..., None] == torch.arange(len(corners), device=layer.device)
+    return Packing(cells, places, cells == grid.size, members.float())
 
 
 def _arrange(grid: CellGrid, limit: int) -> tuple[list[tuple[int, int]], int, int]:

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ...compat.matmul import matmul
 from .cell_grid import CellGrid, flatten_cells
+from .packed_norm import group_norm_by_layer
 from .packing import packing_of
 from .shared_conv import SharedConv
 from .winograd import convolve_tiles, cover, suits_tiles
@@ -18,6 +19,8 @@ from .winograd import convolve_tiles, cover, suits_tiles
 # Gathering makes a windowed cell dearer than a dense one. Above these shares of cells, dense wins.
 _MAX_WINDOWED_SHARE = 0.6
 _MAX_WINDOWED_SHARE_OF_TILED = 0.35
+# A plain convolution does the work of Winograd's on about this share of the cells.
+_MAX_HELD_SHARE_OF_TILED = 0.5
 # Above this, the gaps between packed layers cost a CPU more than the saved calls.
 _MAX_PACKED_CPU_CELLS = 12_000
 
@@ -59,12 +62,21 @@ class Tower(nn.Module):
         """Whether each step depends on the nine cells around a cell, and on nothing else."""
         return all(conv.is_local for conv in self.convs)
 
+    @property
+    def has_group_norm(self) -> bool:
+        return all(type(conv.norms[0]) is nn.GroupNorm for conv in self.convs)
+
     def everywhere(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
         """Return what ``forward`` does, by the fastest route."""
         if suits_tiles(self.output, maps[0]):
             return self.tiled(maps, grid)
-        launches_dominate = not maps[0].is_cpu or len(maps[0]) * grid.size <= _MAX_PACKED_CPU_CELLS
-        return self.packed(maps, grid) if self.is_local and launches_dominate else self(maps)
+        return self.packed(maps, grid) if self.suits_packing(maps, grid) else self(maps)
+
+    def suits_packing(self, maps: Sequence[Tensor], grid: CellGrid) -> bool:
+        """Whether ``packed`` is exact and saves time. A CPU's own GroupNorm outweighs the calls."""
+        if maps[0].is_cpu:
+            return self.is_local and len(maps[0]) * grid.size <= _MAX_PACKED_CPU_CELLS
+        return self.is_local or self.has_group_norm
 
     def tiled(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
         """Compute the tower by Winograd's convolution, on the CPU."""
@@ -80,13 +92,15 @@ class Tower(nn.Module):
         return grid.unflatten(convolve_tiles(self.output, rows, tiles))
 
     def packed(self, maps: Sequence[Tensor], grid: CellGrid) -> list[Tensor]:
-        """Compute a local tower on all layers at once, with one launch for each convolution."""
+        """Compute the tower on all layers at once, with one launch for each convolution."""
         packing = packing_of(grid)
         x = packing.pack(flatten_cells(maps))
         for block in self.convs:
-            x = torch.where(packing.gaps, 0, block(x, layer=0)).contiguous(
-                memory_format=torch.channels_last
-            )
+            if block.is_local:
+                x = block(x, layer=0)
+            else:
+                x = block.activation(group_norm_by_layer(block.norms[0], block.conv(x), packing))
+            x = torch.where(packing.gaps, 0, x).contiguous(memory_format=torch.channels_last)
         return grid.unflatten(packing.unpack(self.output(x)))
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
@@ -134,19 +148,58 @@ class Windows:
     def run(self, tower: Tower, rows: Tensor) -> Tensor:
         """Return a local tower's output at the wanted cells, given the rows of ``inputs``."""
         # The patches are nine times the rows, so the gradient gathers them again.
-        convolve: Callable = self._convolve
+        convolve: Callable = _convolve
         if torch.is_grad_enabled():
             convolve = partial(checkpoint, convolve, use_reentrant=False, preserve_rng_state=False)
         for block, count in zip(tower.convs, self.counts[:-1], strict=True):
-            rows = block.activate(convolve(block.conv, rows, count), layer=0)
-        return convolve(tower.output, rows, self.counts[-1])[self.wanted]
+            rows = block.activate(convolve(block.conv, rows, self.taps[:count]), layer=0)
+        return convolve(tower.output, rows, self.taps[: self.counts[-1]])[self.wanted]
 
-    def _convolve(self, conv: nn.Conv2d, rows: Tensor, count: int) -> Tensor:
-        weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
-        patches = F.pad(rows, (0, 0, 1, 0)).index_select(0, self.taps[:count].flatten())
-        return matmul(patches.view(count, weight.shape[1]), weight.T).add_(
-            conv.get_parameter("bias")
-        )
+
+class HoldingMaps:
+    """The maps, each of one layer and one image, that hold the wanted cells.
+
+    GroupNorm ties a cell to its whole map, but to no other map. The output convolution has no norm,
+    and so runs at the wanted cells alone.
+
+    Attributes:
+        is_read: (L, B) which maps those are.
+        size: How many cells they have.
+        taps: (N, 9) as in :class:`Windows`, with those maps' cells as rows, layer by layer.
+    """
+
+    def __init__(self, grid: CellGrid, batch_size: int, cells: Tensor) -> None:
+        image, cell = cells // grid.size, cells % grid.size
+        layer = grid.layer[cell]
+        self.is_read = cells.new_zeros(len(grid.shapes), batch_size, dtype=torch.bool)
+        self.is_read[layer, image] = True
+        self.is_read[-1, 0] |= not len(cells)  # Every parameter needs a gradient.
+        areas = (self.is_read * grid.extents.prod(1, keepdim=True)).flatten()
+        starts = (areas.cumsum(0) - areas).view_as(self.is_read)[layer, image]
+        shift = 1 + starts - grid.number(0, layer, cells.new_zeros(2))
+        around = grid.neighbours[cell]
+        self.size = int(areas.sum())
+        self.taps = (around + shift[:, None]).where(around < grid.size, 0)
+
+    def run(self, tower: Tower, maps: Sequence[Tensor]) -> Tensor:
+        """Return the tower's output at the wanted cells."""
+        parts, counts = [], self.is_read.sum(1).tolist()
+        for x, images, count in zip(maps, self.is_read, counts, strict=True):
+            if count:
+                x = x if count == len(x) else x[images]
+                for conv in tower.convs:
+                    x = conv(x, layer=0)
+                parts.append(x.movedim(1, -1).flatten(0, 2))
+        return _convolve(tower.output, torch.cat(parts), self.taps)
+
+
+def _convolve(conv: nn.Conv2d, rows: Tensor, taps: Tensor) -> Tensor:
+    """Apply a 3 x 3 convolution to (N, 9) taps, each 1 + a row, or 0 for padding."""
+    weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
+    patches = F.pad(rows, (0, 0, 1, 0)).index_select(0, taps.flatten())
+    return matmul(patches.view(len(taps), weight.shape[1]), weight.T).add_(
+        conv.get_parameter("bias")
+    )
 
 
 def read_towers(
@@ -157,14 +210,22 @@ def read_towers(
     The towers must be equally deep. Cells may repeat. With no cells the outputs are empty, and
     every parameter still gets a (zero) gradient.
     """
+    batch_size, tiled = len(maps[0]), suits_tiles(towers[0].output, maps[0])
+    share, size = (
+        _MAX_WINDOWED_SHARE_OF_TILED if tiled else _MAX_WINDOWED_SHARE,
+        batch_size * grid.size,
+    )
     if all(tower.is_local for tower in towers):
-        batch_size, depth = len(maps[0]), len(towers[0].hidden) + 1
+        depth = len(towers[0].hidden) + 1
         windows = Windows(grid, batch_size, cells, depth)
-        tiled = suits_tiles(towers[0].output, maps[0])
-        share = _MAX_WINDOWED_SHARE_OF_TILED if tiled else _MAX_WINDOWED_SHARE
-        if sum(windows.counts) <= share * depth * batch_size * grid.size:
+        if sum(windows.counts) <= share * depth * size:
             rows = flatten_cells(maps).index_select(0, windows.inputs)
             return [windows.run(tower, rows).float() for tower in towers]
+    elif maps[0].is_cpu and all(tower.has_group_norm for tower in towers):
+        holding = HoldingMaps(grid, batch_size, cells)
+        most = _MAX_HELD_SHARE_OF_TILED if tiled else 1
+        if len(cells) <= share * size and holding.size <= most * size:
+            return [holding.run(tower, maps).float() for tower in towers]
     return read_maps([tower.everywhere(maps, grid) for tower in towers], cells)
 
 

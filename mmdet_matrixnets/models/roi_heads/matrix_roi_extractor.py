@@ -30,6 +30,8 @@ class MatrixRoIExtractor(BaseModule):
         fade_in: The steps of training over which RoIs leave the diagonal, the longest ones first.
     """
 
+    middles: Tensor
+
     def __init__(
         self,
         layout: MatrixLayout | ConfigType,
@@ -49,6 +51,8 @@ class MatrixRoIExtractor(BaseModule):
         self._pooled = [i for i, layer in enumerate(self.layout.layers) if max(layer) <= num_levels]
         if not self._pooled:
             raise ValueError(f"the layout has no layer within its first {num_levels} levels")
+        middles = torch.tensor([self.layout.layers[i] for i in self._pooled]) - 0.5
+        self.register_buffer("middles", middles, persistent=False)
 
     @property
     def num_inputs(self) -> int:
@@ -63,11 +67,10 @@ class MatrixRoIExtractor(BaseModule):
             square = level.mean(1, keepdim=True)
             level = square + self.fade.share * (level - square)
             self.fade.advance()
-        middles = level.new_tensor([self.layout.layers[i] for i in self._pooled]) - 0.5
         return matrix_roi_align(
             [feats[i] for i in self._pooled],
             rois,
-            (level[:, None] - middles).square().sum(-1).argmin(1),
+            (level[:, None] - self.middles).square().sum(-1).argmin(1),
             [self.layout.strides[i] for i in self._pooled],
             self.output_size,
             self.sampling_ratio,

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import torch
 from mmdet.models.task_modules import AnchorGenerator
 from mmdet.registry import TASK_UTILS
 from mmdet.utils import ConfigType
 from torch import Tensor
 
 from ...matrix import MatrixLayout
+from ...uploads import uploaded
 
 
 @TASK_UTILS.register_module()
@@ -30,3 +32,8 @@ class MatrixAnchorGenerator(AnchorGenerator):
     def gen_base_anchors(self) -> list[Tensor]:
         in_cells = zip(super().gen_base_anchors(), self.strides, strict=True)
         return [anchors * anchors.new_tensor(stride * 2) for anchors, stride in in_cells]
+
+
+def base_anchors(generator: AnchorGenerator, device: torch.device) -> Tensor:
+    """Return the (L, shapes, 4) anchors of each layer's first cell."""
+    return torch.stack([uploaded(anchors, device) for anchors in generator.base_anchors])

@@ -1,6 +1,9 @@
 """Adaptive training sample selection (Zhang et al., 2020) on a matrix."""
 
+from functools import lru_cache
+
 import torch
+import torch.nn.functional as F
 from mmdet.models.task_modules import AssignResult, BaseAssigner
 from mmdet.registry import TASK_UTILS
 from mmdet.structures.bbox import bbox_overlaps, bbox_xyxy_to_cxcywh, get_box_tensor
@@ -47,45 +50,72 @@ class MatrixATSSAssigner(BaseAssigner):
         gt_instances_ignore: InstanceData | None = None,
     ) -> AssignResult:
         anchors, boxes = pred_instances.priors, get_box_tensor(gt_instances.bboxes)
-        # Row 0 stands for the background, which wins where no box has a claim.
-        claims = anchors.new_full((1 + len(boxes), len(anchors)), -1.0)
-        claims[0] = -0.5
-        if len(boxes):
-            claims[1:].scatter_(1, *self._select(anchors, num_level_priors, boxes))
-        overlaps, owner = claims.max(0)
-        labels = torch.cat([gt_instances.labels.new_tensor([-1]), gt_instances.labels])[owner]
-        if gt_instances_ignore:
-            crowds = get_box_tensor(gt_instances_ignore.bboxes)
-            crowded = bbox_overlaps(anchors, crowds, mode="iof").amax(1) > 0.5
-            owner = owner.masked_fill(crowded & (owner == 0), -1)
-        return AssignResult(len(boxes), owner, overlaps.clamp(min=0), labels)
+        overlaps, owner = self.claims(anchors, num_level_priors, None, boxes[None]).max(1)
+        owner, labels = owner[0], F.pad(gt_instances.labels, (1, 0), value=-1)[owner[0]]
+        self.ignore_crowds(owner, anchors, gt_instances_ignore)
+        return AssignResult(len(boxes), owner, overlaps[0].clamp(min=0), labels)
 
-    def _select(self, anchors: Tensor, counts: list[int], boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each box's (G, K) nearest anchors, and their IoU with it; -1 if not positive."""
-        centers, sizes = bbox_xyxy_to_cxcywh(boxes).split(2, 1)
-        points, shapes = bbox_xyxy_to_cxcywh(anchors).split(2, 1)
+    def claims(
+        self, anchors: Tensor, counts: list[int], is_valid: Tensor | None, boxes: Tensor
+    ) -> Tensor:
+        """Return the (B, 1 + G, A) claims of (B, G, 4) boxes on the (B, A) valid anchors.
+
+        The highest claim wins. Row 0 is the background's, and a box without area has none.
+        """
+        claims = anchors.new_full((len(boxes), 1 + boxes.shape[1], len(anchors)), -1.0)
+        claims[:, 0] = -0.5
+        if boxes.shape[1]:
+            nearest, ious = self._select(anchors, counts, is_valid, boxes)
+            claims[:, 1:].scatter_(2, nearest, ious)
+        return claims
+
+    @staticmethod
+    def ignore_crowds(owners: Tensor, anchors: Tensor, crowds: InstanceData | None) -> None:
+        """Mark an image's background anchors that lie mostly in a crowd with -1, in place."""
+        if crowds:
+            shares = bbox_overlaps(anchors, get_box_tensor(crowds.bboxes), mode="iof")
+            owners.masked_fill_((shares.amax(1) > 0.5) & (owners == 0), -1)
+
+    def _select(
+        self, anchors: Tensor, counts: list[int], is_valid: Tensor | None, boxes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return each box's (B, G, K) nearest anchors, and their IoU; -1 if not positive."""
+        centers, sizes = bbox_xyxy_to_cxcywh(boxes)[:, :, None].split(2, -1)
+        points, shapes = bbox_xyxy_to_cxcywh(anchors).split(2, -1)
         # The anchors of a layer have the shape of its cells.
-        distances = ((points - centers[:, None]) / shapes).square().sum(-1)
-        taken = [min(self.topk, count) for count in counts]
-        by_layer = zip(distances.split(counts, 1), taken, strict=True)
-        nearest = torch.cat(
-            [
-                part.topk(k, largest=False).indices + sum(counts[:layer])
-                for layer, (part, k) in enumerate(by_layer)
-            ],
-            1,
+        across, down = (
+            (points[:, axis] - centers[..., axis]).div_(shapes[:, axis]).square_()
+            for axis in (0, 1)
         )
-        layers = [layer for layer, k in enumerate(taken) for _ in range(k)]
-        own = self.layout.assign(sizes.flip(-1), self.tolerance)[:, layers]
-        iou = bbox_overlaps(boxes[:, None], anchors[nearest])[:, 0].where(own, torch.nan)
-        mean = iou.nanmean(1, keepdim=True)
-        degrees = (own.sum(1, keepdim=True) - 1).clamp(min=1)
-        deviation = ((iou - mean).square().nansum(1, keepdim=True) / degrees).sqrt()
-        inside = ((points[nearest] - centers[:, None]).abs() < sizes[:, None] / 2 - 0.01).all(-1)
+        distances = across.add_(down)
+        if is_valid is not None:
+            distances.masked_fill_(~is_valid[:, None], torch.inf)
+        layers, starts = _candidate_layers(tuple(counts), self.topk, boxes.device)
+        by_layer = (
+            part.topk(min(self.topk, part.shape[2]), largest=False).indices
+            for part in distances.split(counts, 2)
+        )
+        nearest = torch.cat(list(by_layer), 2) + starts
+        distances = distances.gather(2, nearest)
+        fits = self.layout.assign(sizes.reshape(-1, 2).flip(-1), self.tolerance)[:, layers]
+        own = fits.view_as(nearest) & (distances < torch.inf)
+        iou = bbox_overlaps(boxes[:, :, None], anchors[nearest])[:, :, 0].where(own, torch.nan)
+        mean = iou.nanmean(2, keepdim=True)
+        degrees = (own.sum(2, keepdim=True) - 1).clamp(min=1)
+        deviation = ((iou - mean).square().nansum(2, keepdim=True) / degrees).sqrt()
+        inside = ((points[nearest] - centers).abs() < sizes / 2 - 0.01).all(-1)
         # Anchors that all enclose a box have one IoU, which their mean exceeds only by rounding.
         positive = inside & (iou >= mean + self.spread * deviation - 1e-6)
-        closeness = iou - 1e-3 * distances.gather(1, nearest).clamp(max=1)
-        best = (closeness + inside).nan_to_num(-torch.inf).argmax(1, keepdim=True)
-        rescued = ~positive.any(1, keepdim=True) & (sizes > 0).all(1, keepdim=True)
-        positive |= torch.zeros_like(positive).scatter_(1, best, rescued)
+        closeness = iou - 1e-3 * distances.clamp(max=1)
+        best = (closeness + inside).nan_to_num(-torch.inf).argmax(2, keepdim=True)
+        rescued = ~positive.any(2, keepdim=True) & (sizes > 0).all(-1)
+        positive |= torch.zeros_like(positive).scatter_(2, best, rescued)
         return nearest, iou.where(positive, -1)
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _candidate_layers(counts: tuple[int, ...], topk: int, device: torch.device) -> Tensor:
+    """Return the (2, K) layer of each candidate, and the number of that layer's first anchor."""
+    layers = [layer for layer, count in enumerate(counts) for _ in range(min(topk, count))]
+    return torch.tensor([layers, [sum(counts[:layer]) for layer in layers]], device=device)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...matrix import MatrixLayout
+from ...uploads import uploaded
 from ..layers import CellGrid
 from .peaks import Peaks
 
@@ -40,7 +41,7 @@ def possible_pairs(
     groups = batch_size * len(layout)
     keys = [p.channel * groups + p.image * len(layout) + p.layer for p in (top_left, bottom_right)]
     first, second = grid.sieve.pairs(keys[0], keys[1], groups)
-    bounds = layout.size_bounds.to(grid.scales).flip(-1) / grid.scales[:, None]
+    bounds = uploaded(layout.size_bounds, grid.scales.device).flip(-1) / grid.scales[:, None]
     low, high = (top_left.point[:, None] + bounds[top_left.layer])[first].unbind(-2)
     end = bottom_right.point.to(bounds)[second]
     scores = (top_left.score[first] + bottom_right.score[second]) / 2

@@ -1,5 +1,7 @@
 """Which of the given boxes can be learnt, and on which cells."""
 
+from collections.abc import Sequence
+
 import torch
 from mmdet.structures import SampleList
 from mmdet.structures.bbox import get_box_tensor
@@ -8,11 +10,15 @@ from torch import Tensor
 from ..layers import CellGrid
 
 
-def within_images(samples: SampleList, grid: CellGrid) -> Tensor:
+def within_images(metas: Sequence[dict], grid: CellGrid) -> Tensor:
     """Say which (B, M) cells start within their own image, and not in the padding of the batch."""
-    ends = torch.tensor([sample.pad_shape[1::-1] for sample in samples])
+    ends = torch.tensor([meta["pad_shape"][1::-1] for meta in metas])
     points = grid.point * grid.scales[grid.layer]
     return (points < ends.to(points.device, non_blocking=True)[:, None]).all(-1)
+
+
+def has_area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2:] > boxes[..., :2]).all(-1)
 
 
 def without_empty_boxes(samples: SampleList) -> SampleList:
@@ -21,9 +27,8 @@ def without_empty_boxes(samples: SampleList) -> SampleList:
     MMDetection's assigners give such a box anchors, whose targets are then the logarithm of 0.
     """
     boxes = [get_box_tensor(sample.gt_instances.bboxes) for sample in samples]
-    has_area = [(each[:, 2:] > each[:, :2]).all(1) for each in boxes]
     # One question for the whole batch waits for a GPU only once.
-    if torch.cat(has_area).all():
+    if has_area(torch.cat(boxes)).all():
         return samples
-    pairs = zip(samples, has_area, strict=True)
+    pairs = zip(samples, map(has_area, boxes), strict=True)
     return [sample.new(gt_instances=sample.gt_instances[keep]) for sample, keep in pairs]
