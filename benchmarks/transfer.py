@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("target", type=Path, help="a folder for the grown ones")
     parser.add_argument("--family", choices=_FAMILIES, default="gfl")
     parser.add_argument("--backbone", help="a file or hf:// name of the stock backbone's weights")
-    parser.add_argument("--minutes", type=float, nargs=2, default=(1.4, 0.8), help="for each set")
+    parser.add_argument("--minutes", type=float, nargs=2, default=(0.9, 0.5), help="for each set")
     parser.add_argument("--batch", type=int, default=16)
     args = parser.parse_args()
     print(f"\nMeasured on {hardware(get_device())}.")
