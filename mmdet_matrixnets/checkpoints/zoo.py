@@ -19,7 +19,7 @@ class Published(NamedTuple):
 @cache
 def published_models() -> dict[str, Published]:
     """Return the models by name and by alias, from the index that MMDetection installs."""
-    models = {}
+    models: dict[str, Published] = {}
     for folder in _FOLDERS:
         index = files("mmdet").joinpath(f".mim/configs/{folder}/metafile.yml").read_text("utf-8")
         for entry in yaml.safe_load(index)["Models"]:

@@ -96,10 +96,10 @@ class Tower(nn.Module):
         packing = packing_of(grid)
         x = packing.pack(flatten_cells(maps))
         for block in self.convs:
-            if block.is_local:
-                x = block(x, layer=0)
+            if isinstance(norm := block.norms[0], nn.GroupNorm):
+                x = block.activation(group_norm_by_layer(norm, block.conv(x), packing))
             else:
-                x = block.activation(group_norm_by_layer(block.norms[0], block.conv(x), packing))
+                x = block(x, layer=0)
             x = torch.where(packing.gaps, 0, x).contiguous(memory_format=torch.channels_last)
         return grid.unflatten(packing.unpack(self.output(x)))
 
