@@ -15,9 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         nargs=2,
         metavar=("HEIGHT", "WIDTH"),
-        help="fix the graph's input; default: any size for x-Aligned, and for other models the "
-        "least that held every validation image",
+        help="fix the graph's input; default: any size for the automatic recipe's models, and for "
+        "others the least that held every validation image",
     )
+    parser.add_argument("--any-size", action="store_true", help="take pictures of any size")
     parser.add_argument("--batch", type=int, metavar="N", help="take N pictures at a time")
     parser.add_argument(
         "--int8", action="store_true", help="compute in 8 bits, which costs at most 1 AP"
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     from ..export import export_onnx  # It imports PyTorch.
 
     print("Converting the model.", flush=True)
-    options = {"batch": args.batch, "int8": args.int8, "data": args.data}
+    options = {name: getattr(args, name) for name in ("any_size", "batch", "int8", "data")}
     report = export_onnx(detector, args.output, args.size, args.check, args.score_thr, **options)
     size, longest = report.preprocessing.input_size, report.preprocessing.scaling.max_sides[0]
     inputs = f"batches of {args.batch} inputs" if args.batch else "inputs"

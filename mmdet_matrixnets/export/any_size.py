@@ -1,4 +1,4 @@
-"""The steps of x-Aligned that depend on the input's size, for a graph that does not know it."""
+"""The steps of a detector that depend on the input's size, for a graph that does not know it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +11,19 @@ from ..compat.recast import recast
 from ..models.backbones.frozen_vit import WindowedViT
 from ..models.dense_heads import XAlignedHead
 from ..models.dense_heads.candidate_head import Maps
+from ..models.dense_heads.keypoint_head import KeypointHead
 from ..models.layers import CellGrid
 from ..models.task_modules.candidates import Candidates
-from .fixed_sieve import FIXED_SIEVE
-from .tracing import Body, loop
+from .fixed_sieve import FixedSieve
+from .tracing import Body, loop, top_k
 
 
 def takes_any_size(model: Any) -> bool:
+    """Corners and centres are decoded with tables of a fixed size. Other cells need none."""
+    return not isinstance(getattr(model, "bbox_head", None), KeypointHead)
+
+
+def prefers_any_size(model: Any) -> bool:
     return isinstance(getattr(model, "bbox_head", None), XAlignedHead)
 
 
@@ -28,29 +34,40 @@ def free_the_size(model: nn.Module) -> None:
             recast(module, _WindowsInALoop)
 
 
+class FreeSieve(FixedSieve):
+    """The sieve for maps whose size the graph computes."""
+
+    def grid_of(self, maps: Maps, strides: Sequence[tuple[int, int]]) -> CellGrid:
+        return _TracedGrid([torch._shape_as_tensor(x)[2:] for x in maps], strides)
+
+    def largest(self, entries: Tensor, limit: Any, sorted: bool = True) -> Any:
+        count = torch._shape_as_tensor(entries)[1].minimum(torch.tensor(0) + limit)
+        return top_k(entries, count, most=int(limit))
+
+
+FREE_SIEVE = FreeSieve()
+
+
 def aligned_candidates(head: XAlignedHead, maps: Maps) -> Candidates:
-    """Decode maps of any size. Cells without a score are added, so that top-k has enough."""
-    spare = head.decoding["nms_pre"] + 1
+    """Decode as the head does, with one product for the scores of all layers."""
     batch, channels = map(int, maps[0].shape[:2])
+    # A runtime keeps maps in a layout of its own, and would convert one just to tell its shape.
     layers = [x.permute(0, 2, 3, 1) for x in head.features(maps)]
-    parts = [x.reshape(batch, -1, channels) for x in layers]
-    features = torch.cat([*parts, torch.zeros(batch, spare, channels)], 1).view(-1, channels)
+    grid = _TracedGrid([torch._shape_as_tensor(x)[1:3] for x in layers], head.layout.strides)
+    features = torch.cat([x.reshape(batch, -1, channels) for x in layers], 1).view(-1, channels)
     logits = F.linear(features, head.classifier.weight.flatten(1), head.classifier.bias)
-    logits = logits.view(batch, -1, head.num_classes)[:, :-spare]
-    logits = F.pad(logits, (0, 0, 0, spare), value=-torch.inf)
-    grid = _TracedGrid(layers, head.layout.strides, spare)
-    return head._decode(logits.flatten(0, 1), features, grid)
+    return head._decode(logits, features, grid)
 
 
 class _TracedGrid(CellGrid):
-    """What decoding reads of a grid, computed from (B, H, W, C) maps. The last has spare cells."""
+    """What decoding reads of a grid, computed by the graph from each layer's height and width."""
 
-    def __init__(self, maps: Maps, strides: Sequence[tuple[int, int]], spare: int) -> None:
-        shapes = torch.stack([torch._shape_as_tensor(x) for x in maps])
-        areas, columns = shapes[:, 1] * shapes[:, 2], shapes[:, 2]
+    def __init__(self, shapes: Sequence[Tensor], strides: Sequence[tuple[int, int]]) -> None:
+        rows, columns = torch.stack(list(shapes)).unbind(1)
+        areas = rows * columns
         ends = areas.cumsum(0)
-        self.sieve = FIXED_SIEVE
-        self.size = ends[-1] + spare  # type: ignore[assignment]
+        self.sieve = FREE_SIEVE
+        self.size = ends[-1]  # type: ignore[assignment]
         self.scales = torch.tensor(strides, dtype=torch.float32).flip(-1)
         self.layer: Any = _Computed(lambda cells: (cells[..., None] >= ends[:-1]).sum(-1))
 

@@ -24,8 +24,12 @@ def caps_for(model: Any, area: Any) -> Iterator[Any]:
 
     If the input's size is free, the graph computes them.
     """
+    heads = [part for part in model.children() if hasattr(part, "test_cfg")]
+    own = [getattr(head, "decoding", head.test_cfg) or {} for head in heads]
     with with_higher_caps(model, (int(area),)):
-        if isinstance(area, Tensor):
-            cfg = model.bbox_head.test_cfg
-            cfg.update({key: grown(cfg[key], area) for key in ("nms_pre", "max_per_img")})
+        for head, cfg in zip(heads, own, strict=True):
+            caps = {key: cfg[key] for key in ("nms_pre", "max_per_img") if cfg.get(key, 0) > 0}
+            if "nms_pre" in caps and (cfg.get("nms") or {}).get("type") == "nms":
+                caps["nms_pre"] = min(caps["nms_pre"], MAX_NMS_BOXES)  # No more would be used.
+            head.test_cfg.update({key: grown(cap, area) for key, cap in caps.items()})
         yield grown(MAX_NMS_BOXES, area)

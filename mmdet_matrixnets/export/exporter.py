@@ -23,7 +23,8 @@ from ..inference.exported import PRODUCER, THRESHOLD, ExportedNetwork, read_expo
 from ..inference.graph_inputs import MAX_GRAPH_PIXELS, Preprocessing, as_batch
 from ..inference.network import Network
 from ..inference.selection import check_fraction
-from .any_size import free_the_size, takes_any_size
+from .any_size import free_the_size, prefers_any_size, takes_any_size
+from .fill import Fill, split_fill
 from .graph import DetectionGraph
 from .quantization import Rounding, quantize
 from .samples import training_and_validation
@@ -53,6 +54,7 @@ def export_onnx(
     check_images: Sequence[str | Path] = (),
     score_thr: float | None = None,
     *,
+    any_size: bool = False,
     batch: int | None = None,
     int8: bool = False,
     data: str | Path | None = None,
@@ -61,10 +63,11 @@ def export_onnx(
 
     Args:
         size: The (height, width) of the graph's input, which is rounded up as the model pads.
-            By default x-Aligned takes any size, and other models the least that held every
-            validation image.
+            By default the graph of x-Aligned, or of a model with a fixed scale, takes any size, and
+            others the least that held every validation image.
         check_images: Files to compare the two on, beside generated scenes.
         score_thr: The least score that the graph returns; by default, the detector's.
+        any_size: Let the graph take any size, whatever the default is.
         batch: How many pictures the graph takes. Its inputs and outputs then have a first axis.
         int8: Compute the convolutions in 8 bits, as far as that costs at most one point of AP.
         data: The folder whose training images calibrate those, and whose validation images score
@@ -79,10 +82,12 @@ def export_onnx(
         raise InputError("--data is read only with --int8")
     _require_own(path)
     samples = training_and_validation(network.source, data) if int8 else None
-    prepare = _plan_inputs(network, size, batch)
+    steps, fill = split_fill(network.prepare.steps)
+    prepare = _plan_inputs(network, Preprocessing.of(steps), fill, size, any_size)
+    _check_batch(batch, prepare)
     scaling, model = prepare.scaling, copy.deepcopy(network.model).cpu()
     canvas = CenterOnCanvas(scaling.max_sides[0], *scaling.canvas) if scaling.canvas else None
-    graph = DetectionGraph(model, canvas)
+    graph = DetectionGraph(model, canvas, fill)
     feeds = [
         *_scenes(prepare),
         *(prepare(read_image(file, detector.pixel_range)) for file in check_images),
@@ -117,23 +122,45 @@ def export_onnx(
             )
         rounding = None
         if samples:
-            converted, rounding = quantize(converted, *samples)
+            multiple = model.data_preprocessor.pad_size_divisor
+            converted, rounding = quantize(converted, samples[0], samples[1], multiple)
         partial.write_bytes(converted.SerializeToString())
     return Report(prepare, agreement, rounding)
 
 
-def _plan_inputs(network: Network, size: Sequence[int] | None, batch: int | None) -> Preprocessing:
-    if batch is not None and not (isinstance(batch, int) and 1 <= batch <= _MAX_BATCH):
-        raise InputError(f"--batch must be from 1 to {_MAX_BATCH}, got {batch!r}")
+def _plan_inputs(
+    network: Network,
+    prepare: Preprocessing,
+    fill: Fill | None,
+    size: Sequence[int] | None,
+    any_size: bool,
+) -> Preprocessing:
+    model, scaling = network.model, prepare.scaling
+    can_be_free = takes_any_size(model) and not scaling.canvas
+    if any_size and size is not None:
+        raise InputError("pass --size or --any-size, but not both")
+    if any_size and not can_be_free:
+        raise InputError("a graph that decodes keypoints, or has a canvas, takes only one size")
     if size is not None:
         check_size("the input", *size[::-1])
-    prepare, model = Preprocessing.of(network.prepare.steps), network.model
-    if size is None and takes_any_size(model) and not prepare.scaling.canvas:
+    elif can_be_free and (any_size or prefers_any_size(model) or scaling.is_fixed):
         return prepare
-    prepare = prepare.fixed(size or network.input_size, model.data_preprocessor.pad_size_divisor)
+    if fill and size and (np.array(size) < fill.size).any():
+        raise InputError(
+            f"this model pads each picture to a height of {fill.size[0]} and a width of "
+            f"{fill.size[1]}, so --size must be at least that"
+        )
+    size = size or network.input_size
+    if fill:
+        size = np.maximum(size or 0, fill.size).tolist()
+    return prepare.fixed(size, model.data_preprocessor.pad_size_divisor)
+
+
+def _check_batch(batch: int | None, prepare: Preprocessing) -> None:
+    if batch is not None and not (isinstance(batch, int) and 1 <= batch <= _MAX_BATCH):
+        raise InputError(f"--batch must be from 1 to {_MAX_BATCH}, got {batch!r}")
     if (batch or 1) * np.prod(prepare.input_size or 0) > MAX_GRAPH_PIXELS:
         raise InputError(f"a batch may have {MAX_GRAPH_PIXELS // 10**6} megapixels; lower --batch")
-    return prepare
 
 
 def _require_own(path: Path) -> None:

@@ -22,17 +22,18 @@ from torch import Tensor, nn
 from ..compat.recast import undoing_recast
 from ..datasets.transforms import CenterOnCanvas
 from ..errors import InputError
-from ..models import MatrixMaskDetector, MatrixRoIExtractor, MatrixRoIHead, XRPNHead
+from ..models import MatrixMaskDetector, MatrixRoIExtractor, MatrixRoIHead, XAlignedHead, XRPNHead
 from ..models.decoding import STOCK_DENSE
 from ..models.dense_heads.anchor_heads import decode_anchors
 from ..models.dense_heads.candidate_head import CandidateHead, Maps
-from ..models.layers import read_maps
+from ..models.layers import Sieve, read_maps
 from ..models.speedups import FAST_CONVS
 from ..models.streaming import LARGE_PIXELS
 from ..models.task_modules.candidates import Candidates, Frames, select
 from ..ops import matrix_roi_align
-from .any_size import aligned_candidates
+from .any_size import FREE_SIEVE, aligned_candidates
 from .caps import caps_for, grown
+from .fill import Fill
 from .fixed_sieve import FIXED_SIEVE
 from .onnx_ops import at_least_one, standard_ops
 from .padding import Padding
@@ -48,9 +49,12 @@ class DetectionGraph(nn.Module):
     Args:
         model: One of this package's detectors, or one with MMDetection's anchor or R-CNN heads.
         canvas: The step of its pipeline that centres the picture, if it has one.
+        fill: The step that pads the picture, if it has one.
     """
 
-    def __init__(self, model: Any, canvas: CenterOnCanvas | None = None) -> None:
+    def __init__(
+        self, model: Any, canvas: CenterOnCanvas | None = None, fill: Fill | None = None
+    ) -> None:
         super().__init__()
         if unknown := _parts_without_a_graph(model):
             raise InputError(
@@ -58,7 +62,7 @@ class DetectionGraph(nn.Module):
                 "MMDetection's RetinaNet, Faster R-CNN and Mask R-CNN; MMDeploy has others."
             )
         self.model = model
-        self.canvas = canvas
+        self.canvas, self.fill = canvas, fill
         self.output_names = ["boxes", "scores", "labels", *["masks"] * model.with_mask, "count"]
 
     def forward(
@@ -71,20 +75,24 @@ class DetectionGraph(nn.Module):
         batch, original = len(x), original.view(-1, 2)
         folding: Any = nullcontext()
         if size is None:
-            size = torch._shape_as_tensor(x)[1:3].expand(batch, 2)
+            size = extent = torch._shape_as_tensor(x)[1:3].expand(batch, 2)
+            if self.fill:
+                x, extent = self.fill.around(x), self.fill.extent(size)
             x, folding = padded_input(model.data_preprocessor, x)
             offset, padding = torch.zeros(batch, 2), None
-            area = padded_area(model.data_preprocessor, size[0])
+            area = padded_area(model.data_preprocessor, extent[0])
         else:
-            size = size.view(-1, 2)
-            x, used, offset = self._lay_out(x.permute(0, 3, 1, 2), size)
+            size = extent = size.view(-1, 2)
+            if self.fill:
+                x, extent = self.fill.beyond(x, size), self.fill.extent(size)
+            x, used, offset = self._lay_out(x.permute(0, 3, 1, 2), extent)
             padding = Padding(x.shape[2:], used.repeat(2, 1) if _flips(model) else used)
             area = x.shape[2:].numel()
         scale = size / original.clamp(min=1)
         if self.canvas:  # It reports the longer side's factor for both.
             longer = [sides.float().amax(1, keepdim=True) for sides in (size, original)]
             scale = (longer[0] / longer[1].clamp(min=1)).expand(batch, 2)
-        frames = Frames(*(pairs[:, [1, 0]].float() for pairs in (offset, size, scale)))
+        frames = Frames(*(pairs[:, [1, 0]].float() for pairs in (offset, extent, scale)))
         is_two_stage = isinstance(model, TwoStageDetector)
         head = model.rpn_head if is_two_stage else model.bbox_head
         hiding = padding.hidden_from(model, head) if padding else nullcontext()
@@ -174,20 +182,20 @@ def _within_own_cap(model: Any, rows: int, used: Tensor) -> Tensor:
 def _one_stage(
     model: Any, x: Tensor, frames: Frames, padding: Padding | None, choose: Callable
 ) -> tuple[Candidates, Segment | None]:
-    head, batch = model.bbox_head, len(x)
+    head, batch, sieve = model.bbox_head, len(x), FIXED_SIEVE if padding else FREE_SIEVE
     if not isinstance(head, CandidateHead):
         cfg = {**STOCK_DENSE, **head.test_cfg}
-        candidates = _anchor_candidates(head, model.extract_feat(x), cfg)
+        candidates = _anchor_candidates(head, model.extract_feat(x), cfg, sieve)
         return choose(candidates, frames, cfg), None
     if _flips(model):
         widths = padding.used[:, 1:] if padding else torch._shape_as_tensor(x)[3].expand(batch, 1)
         columns = (widths - 1 - torch.arange(x.shape[3])).clamp(min=0)
         x = torch.cat([x, *(x[i : i + 1].index_select(3, columns[i]) for i in range(batch))])
     maps = model.extract_feat(x)
-    if padding:
-        candidates = head.candidates_by_feat(*model.bbox_head(maps), sieve=FIXED_SIEVE)
+    if isinstance(head, XAlignedHead) and not padding:
+        candidates = aligned_candidates(head, maps)
     else:
-        candidates = aligned_candidates(model.bbox_head, maps)
+        candidates = head.candidates_by_feat(*model.bbox_head(maps), sieve=sieve)
     if _flips(model):
         rows = torch.arange(candidates.image.shape[0]).view(2, batch, -1)
         by_image = rows.transpose(0, 1).flatten()
@@ -200,16 +208,17 @@ def _one_stage(
 
 
 def _two_stages(
-    model: Any, x: Tensor, frames: Frames, padding: Padding, choose: Callable
+    model: Any, x: Tensor, frames: Frames, padding: Padding | None, choose: Callable
 ) -> tuple[Candidates, Segment]:
     maps, head, rpn = model.extract_feat(x), model.roi_head, model.rpn_head.test_cfg
-    proposals, unscaled = _anchor_candidates(model.rpn_head, maps, rpn), torch.ones(len(x), 2)
+    sieve, unscaled = FIXED_SIEVE if padding else FREE_SIEVE, torch.ones(len(x), 2)
+    proposals = _anchor_candidates(model.rpn_head, maps, rpn, sieve)
     if type(model.rpn_head) is RPNHead:  # It suppresses within each level.
-        levels = torch.arange(len(proposals.labels)) // rpn.nms_pre % len(maps)
+        levels = torch.arange(proposals.labels.shape[0]) // rpn.nms_pre % len(maps)
         proposals = proposals._replace(labels=levels)
     proposals = choose(proposals, frames._replace(scale=unscaled), rpn, score_thr=None)
 
-    maps = [padding.replicated(m) for m in maps]
+    maps = [padding.replicated(m) for m in maps] if padding else maps
     pooled = _pool(head.bbox_roi_extractor, maps, _rois(proposals, unscaled))
     logits, deltas = head.bbox_head(pooled)
     scores = logits.softmax(-1)[:, :-1]
@@ -249,9 +258,9 @@ def mask_of_class(model: Any, logits: Tensor, labels: Tensor) -> Tensor:
     return logits[:, 0].sigmoid()
 
 
-def _anchor_candidates(head: Any, maps: Maps, cfg: Any) -> Candidates:
+def _anchor_candidates(head: Any, maps: Maps, cfg: Any, sieve: Sieve) -> Candidates:
     logits, deltas = head(maps)
-    return decode_anchors(head, logits, partial(read_maps, [deltas]), cfg, FIXED_SIEVE)
+    return decode_anchors(head, logits, partial(read_maps, [deltas]), cfg, sieve)
 
 
 def _pool(extractor: Any, maps: Maps, rois: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A graph's convolutions in 8 bits, by ONNX Runtime's quantiser."""
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from ..compat.telemetry import import_onnxruntime
@@ -18,11 +20,16 @@ from ..inference.graph_inputs import as_batch
 from ..inference.sources import as_image
 from ..results import Detections
 from .samples import Samples
+from .stem import with_wide_stem
 
 MAX_LOSS = 1.0
 _CALIBRATION_IMAGES, _SCORED_IMAGES = 64, 300
 # The shares of the first convolutions that stay in fp32, in the order in which they are tried.
 _SPARED = (0, 0.05, 0.15, 0.4)
+# The operators that have integer forms, and how many of their inputs are maps.
+_OPERANDS = {"Add": 2, "Mul": 2, "Concat": sys.maxsize} | dict.fromkeys(
+    ["Relu", "Sigmoid", "Resize", "MaxPool", "Transpose", "Reshape", "Split"], 1
+)
 
 
 class Rounding(NamedTuple):
@@ -50,9 +57,13 @@ class Rounding(NamedTuple):
 
 
 def quantize(
-    model: onnx.ModelProto, training: Samples, validation: Samples
+    model: onnx.ModelProto, training: Samples, validation: Samples, multiple: int = 1
 ) -> tuple[onnx.ModelProto, Rounding]:
-    """Return the graph with the most convolutions in 8 bits that loses at most ``MAX_LOSS``."""
+    """Return the graph with the most convolutions in 8 bits that loses at most ``MAX_LOSS``.
+
+    Args:
+        multiple: What the graph pads its input to a multiple of.
+    """
     graph, validation = Description(model), validation.at_most(_SCORED_IMAGES)
     before = _score(model, validation)
     convs = sum(node.op_type == "Conv" for node in model.graph.node)
@@ -60,7 +71,8 @@ def quantize(
         paths = training.at_most(_CALIBRATION_IMAGES).paths
         pictures = (as_image(path, graph.pixel_range).read() for path in paths)
         feeds = (as_batch([graph.prepare(picture)], graph.batch) for picture in pictures)
-        result = _quantized(model, feeds, spared)
+        source = model if spared or multiple % 4 else with_wide_stem(model)
+        result = in_8_bits(source, feeds, spared)
         rounding = Rounding(before, _score(result, validation), len(validation.paths), spared)
         if rounding.loss <= MAX_LOSS:
             return result, rounding
@@ -81,7 +93,7 @@ def _score(model: onnx.ModelProto, samples: Samples) -> dict[str, float]:
     return samples.average_precision(detect)
 
 
-def _quantized(model: onnx.ModelProto, feeds: Iterable[dict], skipped: int) -> onnx.ModelProto:
+def in_8_bits(model: onnx.ModelProto, feeds: Iterable[dict], skipped: int = 0) -> onnx.ModelProto:
     """Return a copy with standard QuantizeLinear and DequantizeLinear nodes.
 
     Args:
@@ -91,7 +103,8 @@ def _quantized(model: onnx.ModelProto, feeds: Iterable[dict], skipped: int) -> o
     import_onnxruntime()
     tool, inputs = import_module("onnxruntime.quantization"), iter(feeds)
     nodes = _network_nodes(model.graph, skipped)
-    with TemporaryDirectory() as folder, _quietly():
+    # The quantiser also takes the ranges of decoding, which are infinite, and does not use them.
+    with TemporaryDirectory() as folder, _quietly(), np.errstate(invalid="ignore"):
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
         tool.quantize_static(
@@ -116,25 +129,25 @@ def _network_nodes(graph: onnx.GraphProto, skipped: int) -> list[onnx.NodeProto]
 
     Decoding stays exact, and so does each convolution whose scores or distances it reads.
     """
-    hidden = _hidden_tensors(graph)
+    hidden = _hidden_tensors(graph, before_silu=True)
     convs = [node for node in graph.node if node.op_type == "Conv"][skipped:]
     chosen = {node.output[0] for node in convs if node.output[0] in hidden}
+    feeding = _hidden_tensors(graph, before_silu=False)
     for node in graph.node:
-        operands = {"Relu": 1, "Sigmoid": 1, "Resize": 1, "MaxPool": 1, "Add": 2, "Mul": 2}
-        count = operands.get(node.op_type)
-        if count and chosen.issuperset(node.input[:count]):
-            chosen.add(node.output[0])
+        count = _OPERANDS.get(node.op_type)
+        if count and chosen.issuperset(node.input[:count]) and feeding.intersection(node.output):
+            chosen.update(node.output)
     return [node for node in graph.node if node.output[0] in chosen]
 
 
-def _hidden_tensors(graph: onnx.GraphProto) -> set[str]:
-    """Name the tensors that lead to a convolution or to a SiLU, with no choice of cells between."""
+def _hidden_tensors(graph: onnx.GraphProto, before_silu: bool) -> set[str]:
+    """Name the tensors that lead to a convolution or perhaps a SiLU, with no top-k between."""
     hidden: set[str] = set()
     gated = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Sigmoid"}
     for node in reversed(graph.node):
         is_silu = node.op_type == "Mul" and gated.get(node.input[1]) == node.input[0]
         passes = node.op_type not in ("TopK", "Shape") and not hidden.isdisjoint(node.output)
-        if node.op_type == "Conv" or is_silu or passes:
+        if node.op_type == "Conv" or (before_silu and is_silu) or passes:
             hidden.update(node.input[:1] if node.op_type == "RoiAlign" else node.input)
     return hidden
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmcv.transforms import Pad
 from mmdet.structures import DetDataSample
 
 from ..datasets.transforms import CenterOnCanvas
@@ -83,6 +84,8 @@ def _predict(
     data = {"img": image[: size[0], : size[1]], "img_shape": tuple(size.tolist())}
     if canvas:
         data = CenterOnCanvas(size.max(), canvas.multiple, canvas.margin)(data)
+    if graph.fill:
+        data = Pad(size=tuple(graph.fill.size[::-1]), pad_val=graph.fill.grey)(data)
     x = torch.from_numpy(data.pop("img")).permute(2, 0, 1)
     scale = [size.max() / original.max()] * 2 if canvas else (size / original)[::-1].tolist()
     scaling = {"scale_factor": scale, "ori_shape": original.tolist()}

@@ -167,12 +167,12 @@ def _movedim(x: Tensor, source: int, destination: int) -> Tensor:
     return x.permute(order)
 
 
-def _top_k(x: Tensor, k: int, dim: int = -1, sorted: bool = True) -> Any:
+def top_k(x: Tensor, k: Any, dim: int = -1, sorted: bool = True, most: int | None = None) -> Any:
     """Take a large k in several rounds, each of which strikes out what it has taken.
 
-    A k that the graph computes gets as many rounds as the sample needs.
+    A k that the graph computes gets as many rounds as ``most`` needs, or else the sample's k.
     """
-    rounds = math.ceil(int(k) / MAX_TOP_K)
+    rounds = math.ceil((most or int(k)) / MAX_TOP_K)
     if rounds <= 1:
         return x.topk(k, dim)
     left, parts = x.clamp(min=torch.finfo(x.dtype).min), []
@@ -194,5 +194,5 @@ _REWRITES: dict[Any, Callable] = {
     Tensor.flatten: _flatten,
     Tensor.movedim: _movedim,
     Tensor.mT.__get__: lambda x: x.transpose(x.ndim - 2, x.ndim - 1),  # type: ignore[attr-defined]
-    Tensor.topk: _top_k,
+    Tensor.topk: top_k,
 }

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from mmengine.model import revert_sync_batchnorm
 from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions
 from support import ALIGNED, FAMILIES, build_model, tiny
 
@@ -12,19 +13,27 @@ from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.errors import InputError
 from mmdet_matrixnets.export import export_onnx
 from mmdet_matrixnets.export.graph import DetectionGraph
+from mmdet_matrixnets.export.stem import with_wide_stem
 from mmdet_matrixnets.export.tracing import trace
 from mmdet_matrixnets.inference.exported import Description
 from mmdet_matrixnets.inference.graph_inputs import Preprocessing, as_batch
 from mmdet_matrixnets.models.layers import TiledConv2d
 
 STOCK_RETINANET, STOCK_MASK_RCNN = "retinanet_r50_fpn_9anchors", "mask_rcnn_r50_fpn"
-AUTHORS = "xcornernet_r50_x19_authors"
+AUTHORS, RTMDET = "xcornernet_r50_x19_authors", "xrtmdet_tiny_x15"
 PICTURE = np.random.default_rng(0).integers(0, 256, (151, 230, 3), np.uint8)
 # Tracing takes time for each convolution, however small.
 FEW_LAYERS = {"model.layout.layers": [(1, 1), (1, 2), (2, 1)]}
 
 
 def options_for(name):
+    if name == RTMDET:
+        pyramid = {"in_channels": [16, 32, 64], "out_channels": 8, "num_csp_blocks": 1}
+        head = {"in_channels": 8, "feat_channels": 8, "num_classes": 3}
+        backbone = {"deepen_factor": 0.1, "widen_factor": 1 / 16, "init_cfg": None}
+        parts = {"backbone": backbone, "neck.pyramid": pyramid, "bbox_head": head}
+        widths = {f"model.{part}.{k}": v for part in parts for k, v in parts[part].items()}
+        return widths | {"model.neck.channels": 8}
     if name.startswith("xaligned") and name != ALIGNED:
         kept = {k: v for k, v in tiny(ALIGNED, num_classes=3).items() if "backbone" not in k}
         return kept | {"model.backbone.init_cfg": None}
@@ -50,15 +59,24 @@ def detector_of(name, folder, options=None, long_side=105):
     """A tiny detector whose random weights give scores that are far apart."""
     options = options_for(name) | (options or {})
     torch.manual_seed(0)
-    model = build_model(name, options)
+    model = revert_sync_batchnorm(build_model(name, options))
     for key, module in model.named_modules():
         if "head" in key and isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
             torch.nn.init.kaiming_normal_(module.weight, a=1)
     model.extract_feat(torch.randn(2, 3, 64, 64))
+    if name == RTMDET:  # Its features would otherwise die out, and its boxes be inside out.
+        with torch.no_grad():
+            for norm in (module for module in model.modules() if hasattr(module, "momentum")):
+                norm.momentum = 1
+            model.bbox_head(model.extract_feat(torch.randn(2, 3, 256, 256)))
+        for conv in model.bbox_head.rtm_reg:
+            torch.nn.init.constant_(conv.bias, 2)
     cfg = load_config(name)
     cfg.merge_from_dict(options)
     step = cfg.test_dataloader.dataset.pipeline[1]
     step.update({"long_side": long_side} if "long_side" in step else {"scale": (long_side, 90)})
+    if name == RTMDET:
+        cfg.test_dataloader.dataset.pipeline[2].size = (long_side, 80)
     meta = {"dataset_meta": {"classes": ("a", "b", "c")}, "cfg": cfg.pretty_text}
     torch.save({"state_dict": model.state_dict(), "meta": meta}, folder / "model.pth")
     return Detector(folder / "model.pth", device="cpu")
@@ -109,9 +127,11 @@ def assert_keeps_the_rules_of_tensorrt(path, picture=PICTURE):
     return most_boxes
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, ALIGNED, AUTHORS, STOCK_RETINANET, STOCK_MASK_RCNN])
+@pytest.mark.parametrize(
+    "name", [*FAMILIES, ALIGNED, RTMDET, AUTHORS, STOCK_RETINANET, STOCK_MASK_RCNN]
+)
 def test_a_batch_of_fixed_size_changes_no_detection(name, tmp_path):
-    options = FEW_LAYERS if name in FAMILIES[1:3] else {}
+    options = FEW_LAYERS if name in (*FAMILIES[1:], RTMDET, AUTHORS) else {}
     detector, path = detector_of(name, tmp_path, options), tmp_path / "model.onnx"
     export_onnx(detector, path, (201, 140), batch=2)
     pictures = [PICTURE, PICTURE[::-1, :170], PICTURE[:, 100:]]
@@ -130,6 +150,35 @@ def test_a_graph_of_any_size_changes_no_detection(batch, tmp_path):
     assert_keeps_the_rules_of_tensorrt(path)
     with pytest.raises(InputError, match="at most 40 megapixels"):
         Detector(path)(np.zeros((5000, 8001), np.uint8))
+
+
+@pytest.mark.parametrize("name", [*FAMILIES[3:], RTMDET])
+def test_other_families_take_any_size_too(name, tmp_path):
+    options = FEW_LAYERS | ({"model.rpn_head.feat_channels": 64} if "mask" in name else {})
+    detector, path = detector_of(name, tmp_path, options), tmp_path / "model.onnx"
+    assert export_onnx(detector, path, any_size=True).preprocessing.input_size is None
+    pictures = [PICTURE, PICTURE[:, 150:], PICTURE[:80]]
+    assert_same(detector(pictures), Detector(path)(pictures))
+    assert_keeps_the_rules_of_tensorrt(path)
+
+
+def test_keypoints_need_one_size(tmp_path):
+    with pytest.raises(InputError, match="only one size"):
+        export_onnx(detector_of(FAMILIES[1], tmp_path, FEW_LAYERS), tmp_path / "a", any_size=True)
+
+
+@pytest.mark.parametrize(("side", "activation"), [(3, "ReLU"), (5, "SiLU"), (7, "ReLU")])
+def test_a_wide_stem_changes_no_output(side, activation):
+    class Stem(torch.nn.Sequential):
+        def forward(self, pixels):
+            return super().forward(pixels.permute(0, 3, 1, 2))
+
+    stem = Stem(torch.nn.Conv2d(3, 5, side, 2, side // 2), getattr(torch.nn, activation)())
+    pixels = torch.randn(2, 11, 20, 3)
+    model = with_wide_stem(trace(stem, {"pixels": pixels}, ["map"]))
+    assert any(tensor.dims[:2] == [10, 12] for tensor in model.graph.initializer)
+    (found,) = InferenceSession(model.SerializeToString()).run(None, {"pixels": pixels.numpy()})
+    np.testing.assert_allclose(found, stem(pixels).detach(), atol=1e-5)
 
 
 def test_a_large_top_k_is_taken_in_parts():

@@ -67,7 +67,8 @@ class CellGrid:
         """Return the grid of these maps. Recent grids are reused, so treat it as read-only."""
         if len(maps) != len(strides):
             raise ValueError(f"the layout has {len(strides)} layers, but got {len(maps)} maps")
-        return _cached_grid(tuple(x.shape[-2:] for x in maps), strides, maps[0].device, sieve)
+        shapes = tuple(x.shape[-2:] for x in maps)
+        return sieve.grid_of(maps, strides) or _cached_grid(shapes, strides, maps[0].device, sieve)
 
     def unflatten(self, rows: Tensor) -> list[Tensor]:
         """Undo :func:`flatten_cells`, without a copy."""

@@ -1,5 +1,8 @@
 """The steps of decoding whose results have a size that depends on the scores."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,10 +14,18 @@ class Sieve:
     sieve. It must be right whether or not the entry is removed, so a subclass may leave it there.
     """
 
-    def top(self, entries: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    def grid_of(self, maps: Sequence[Tensor], strides: Sequence[tuple[int, int]]) -> Any:
+        """Return a stand-in for the ``CellGrid`` of some maps, or None if theirs will do."""
+        return None
+
+    def largest(self, entries: Tensor, limit: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
         """Return the values and columns of each row's ``limit`` largest entries, or of all."""
-        values, columns = entries.topk(min(limit, entries.shape[1]))
+        values, columns = entries.topk(min(limit, entries.shape[1]), sorted=sorted)
         return values, columns
+
+    def top(self, entries: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+        """Return the same in order. A subclass may fill up to ``limit`` with rejected entries."""
+        return self.largest(entries, limit)
 
     def sift(self, scores: Tensor, *fields: Tensor) -> tuple[Tensor, ...]:
         """Return each of the (N, ...) fields without the rows whose (N,) score is rejected."""

@@ -48,7 +48,7 @@ def find_peaks(
             x = x.where(x == F.max_pool2d(x, 3, stride=1, padding=1), -torch.inf)
         x = x.permute(0, 2, 3, 1).flatten(1, 2)
         # The best entries lie in the cells whose own best are highest, so only those are sorted.
-        cells = x.amax(2).topk(min(per_layer, x.shape[1]), sorted=False).indices
+        cells = grid.sieve.largest(x.amax(2), per_layer, sorted=False)[1]
         entries = x.gather(1, cells[..., None].expand(-1, -1, channels)).flatten(1).float()
         value, index = grid.sieve.top(entries, per_layer)
         values.append(value)
