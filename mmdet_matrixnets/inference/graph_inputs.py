@@ -85,5 +85,10 @@ def as_batch(feeds: Sequence[dict], batch: int | None) -> dict[str, np.ndarray]:
     if batch is None:
         (feed,) = feeds
         return feed
+    if batch * math.prod(feeds[0]["image"].shape[:2]) > MAX_GRAPH_PIXELS:
+        raise InputError(
+            f"a batch of {batch} such pictures would pass the limit of "
+            f"{MAX_GRAPH_PIXELS // 10**6} megapixels; export with a smaller --batch"
+        )
     feeds = [*feeds, *[feeds[-1]] * (batch - len(feeds))]
     return {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]}

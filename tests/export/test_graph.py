@@ -150,6 +150,9 @@ def test_a_graph_of_any_size_changes_no_detection(batch, tmp_path):
     assert_keeps_the_rules_of_tensorrt(path)
     with pytest.raises(InputError, match="at most 40 megapixels"):
         Detector(path)(np.zeros((5000, 8001), np.uint8))
+    if batch:
+        with pytest.raises(InputError, match="smaller --batch"):
+            Detector(path)(np.zeros((5000, 4001), np.uint8))
 
 
 @pytest.mark.parametrize("name", [*FAMILIES[3:], RTMDET])
