@@ -152,7 +152,7 @@ def plot(points: list[Point], peers: list[str], title: str, path: Path) -> None:
         axes.plot(x, y, "s" if name in peers else "o-", label=f"{name} ({own[0].way})")
     axes.set(xscale="log", xlabel="Milliseconds from pixels to boxes", ylabel="AP", title=title)
     low, high = axes.get_xlim()
-    ticks = np.outer(10 ** np.arange(5), [1, 2, 3, 5, 7]).ravel()
+    ticks = np.outer(10 ** np.arange(5), [1, 1.5, 2, 3, 4, 5, 7]).ravel()
     axes.set_xticks(ticks[(low <= ticks) & (ticks <= high)])
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
     axes.grid(alpha=0.3)

@@ -15,6 +15,7 @@ from ..models.dense_heads.keypoint_head import KeypointHead
 from ..models.layers import CellGrid
 from ..models.task_modules.candidates import Candidates
 from .fixed_sieve import FixedSieve
+from .onnx_ops import at_least_one
 from .tracing import Body, loop, top_k
 
 
@@ -42,7 +43,15 @@ class FreeSieve(FixedSieve):
 
     def largest(self, entries: Tensor, limit: Any, sorted: bool = True) -> Any:
         count = torch._shape_as_tensor(entries)[1].minimum(torch.tensor(0) + limit)
-        return top_k(entries, count, most=int(limit))
+        return top_k(entries, count, sorted=sorted, most=int(limit))
+
+
+class _LoneSieve(FreeSieve):
+    """A single picture needs no equal rows, so no box is computed for a rejected peak."""
+
+    def sift(self, scores: Tensor, *fields: Tensor) -> tuple[Tensor, ...]:
+        rows = at_least_one(scores > -torch.inf)
+        return tuple(field[rows] for field in fields)
 
 
 FREE_SIEVE = FreeSieve()
@@ -54,6 +63,8 @@ def aligned_candidates(head: XAlignedHead, maps: Maps) -> Candidates:
     # A runtime keeps maps in a layout of its own, and would convert one just to tell its shape.
     layers = [x.permute(0, 2, 3, 1) for x in head.features(maps)]
     grid = _TracedGrid([torch._shape_as_tensor(x)[1:3] for x in layers], head.layout.strides)
+    if batch == 1:
+        grid.sieve = _LoneSieve()
     features = torch.cat([x.reshape(batch, -1, channels) for x in layers], 1).view(-1, channels)
     logits = F.linear(features, head.classifier.weight.flatten(1), head.classifier.bias)
     return head._decode(logits, features, grid)

@@ -174,7 +174,7 @@ def top_k(x: Tensor, k: Any, dim: int = -1, sorted: bool = True, most: int | Non
     """
     rounds = math.ceil((most or int(k)) / MAX_TOP_K)
     if rounds <= 1:
-        return x.topk(k, dim)
+        return x.topk(k, dim, sorted=sorted)
     left, parts = x.clamp(min=torch.finfo(x.dtype).min), []
     for number in range(rounds):
         parts.append(left.topk((k + number) // rounds, dim).indices)

@@ -26,20 +26,48 @@ def check_runtime(runtime: str | None, source: str | Path) -> None:
 def open_session(content: bytes, runtime: str | None = None, amp: bool = False) -> Session:
     """Compile a graph for the CPU. It takes ``OMP_NUM_THREADS`` threads, as PyTorch does.
 
+    A graph runs faster if its sizes are known. So it is compiled for those of the first input, as a
+    camera keeps them, and once more for all others when one comes.
+
     Args:
         amp: Let OpenVINO use bfloat16, where the CPU has it.
     """
     stated = os.environ.get("OMP_NUM_THREADS", "")
     threads = int(stated) if stated.isdecimal() else 0
     if runtime == "openvino":
-        return _in_openvino(content, threads, amp)
-    if amp:
+        compile_ = partial(_in_openvino, import_openvino(), threads, amp)
+    elif amp:
         raise InputError("ONNX Runtime has no mixed precision on a CPU; --runtime openvino has")
-    return _in_onnxruntime(content, threads)
+    else:
+        compile_ = partial(_in_onnxruntime, import_onnxruntime(), threads)
+    first: dict[str, tuple[int, ...]] = {}
+    lock = threading.Lock()
+
+    @cache
+    def session(is_first: bool) -> Session:
+        return compile_(_with_shapes(content, first) if is_first else content)
+
+    def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+        shapes = {name: value.shape for name, value in feed.items()}
+        with lock:
+            first.update(first or shapes)
+            compiled = session(shapes == first)
+        return compiled(feed)
+
+    return run
 
 
-def _in_onnxruntime(content: bytes, threads: int) -> Session:
-    onnxruntime = import_onnxruntime()
+def _with_shapes(content: bytes, shapes: dict[str, tuple[int, ...]]) -> bytes:
+    import onnx  # A checkpoint's user need not wait for it.
+
+    model = onnx.load_from_string(content)
+    for value in model.graph.input:
+        for axis, length in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
+            axis.dim_value = axis.dim_value or length
+    return model.SerializeToString()
+
+
+def _in_onnxruntime(onnxruntime: Any, threads: int, content: bytes) -> Session:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -49,25 +77,15 @@ def _in_onnxruntime(content: bytes, threads: int) -> Session:
     return partial(session.run, None)
 
 
-def _in_openvino(content: bytes, threads: int, amp: bool) -> Session:
-    """Compile for the first input's shape, which runs faster, and later once for all others."""
-    core, lock = import_openvino().Core(), threading.Lock()
+def _in_openvino(openvino: Any, threads: int, amp: bool, content: bytes) -> Session:
+    core, lock = openvino.Core(), threading.Lock()
     # Left to itself it chooses bfloat16, which moves scores and masks.
     precision = {} if amp else {"INFERENCE_PRECISION_HINT": "f32"}
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, **precision}
-    first: dict[str, list[int]] = {}
-
-    @cache
-    def request(is_fixed: bool) -> Any:
-        model = core.read_model(content)
-        if is_fixed:
-            model.reshape(first)
-        return core.compile_model(model, "CPU", settings).create_infer_request()
+    request = core.compile_model(core.read_model(content), "CPU", settings).create_infer_request()
 
     def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
-        shapes = {name: list(value.shape) for name, value in feed.items()}
         with lock:
-            first.update(first or shapes)
-            return list(request(shapes == first).infer(feed).values())
+            return list(request.infer(feed).values())
 
     return run
