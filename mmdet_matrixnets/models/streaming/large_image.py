@@ -90,7 +90,8 @@ def check_whole(shape: tuple[int, ...]) -> None:
 
 def limit_whole_inputs(model: Any) -> None:
     """Make any detector refuse such an input before it is normalised. Bands are not affected."""
-    model.data_preprocessor.register_forward_pre_hook(_check_batch)
+    if hasattr(model, "data_preprocessor"):  # An exported graph has none, and its own limit.
+        model.data_preprocessor.register_forward_pre_hook(_check_batch)
 
 
 def _check_batch(preprocessor: nn.Module, arguments: tuple) -> None:
