@@ -40,7 +40,9 @@ def _soft_nms(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The op for a batch, in which rows that take no part score minus infinity."""
     rule = Rule(*options)
-    rounds, suppress = rule.rounds(scores.shape[1]), _hard_nms if rule.is_hard else _loop_nms
+    # The number of candidates may differ from the sample's, so it does not lower the limit.
+    rounds = scores.shape[1] if rule.max_num < 0 else rule.max_num
+    suppress = _hard_nms if rule.is_hard else _loop_nms
     least = torch.zeros(()) if score_thr is None else score_thr
     results = []
     for image in range(len(scores)):

@@ -217,6 +217,16 @@ def test_a_large_picture_gets_as_many_detections_as_from_the_checkpoint(size, tm
     assert_same(detector(pictures), found)
 
 
+def test_the_cap_holds_when_the_traced_scene_has_few_candidates(tmp_path):
+    options = FEW_LAYERS | {"model.test_cfg.max_per_img": 1500}
+    detector = detector_of(ALIGNED, tmp_path, options, long_side=460)
+    export_onnx(detector, tmp_path / "model.onnx")
+    session = InferenceSession(tmp_path / "model.onnx")
+    for side in (32, 460):
+        feed = {"image": np.resize(PICTURE, (side, side, 3)), "original": np.array([side, side])}
+        assert len(session.run(None, feed)[0]) == 1500
+
+
 def test_masks_on_a_transformer_at_any_size(tmp_path):
     backbone = {"name": "test_vit", "init_cfg": None, "blocks": [1], "window": 64}
     backbone |= {"spread_channels": 4, "detail.name": "test_resnet", "detail.init_cfg": None}
