@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
+from ..compat.onnx_proto import ModelProto
 from ..datasets.scaling import fixed_scaling
 from ..errors import InputError
 from .graph_inputs import Preprocessing, as_batch
@@ -19,10 +19,10 @@ PRODUCER = "mmdet-matrixnets"
 THRESHOLD = "score_thr"
 
 
-def read_export(path: str | Path) -> onnx.ModelProto:
+def read_export(path: str | Path) -> ModelProto:
     """Load a file that ``export`` wrote, and refuse any other."""
     try:
-        model = onnx.load(path, "protobuf", load_external_data=False)
+        model = ModelProto.FromString(Path(path).read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:
@@ -39,7 +39,7 @@ class Description:
         batch: How many pictures the graph takes, or None if it takes one without a batch's axis.
     """
 
-    def __init__(self, graph: onnx.ModelProto) -> None:
+    def __init__(self, graph: ModelProto) -> None:
         try:
             meta = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
             self.classes, self.category_ids = tuple(meta["classes"]), tuple(meta["category_ids"])
@@ -58,7 +58,7 @@ class ExportedNetwork(Description):
 
     def __init__(
         self,
-        graph: onnx.ModelProto,
+        graph: ModelProto,
         runtime: str | None = None,
         amp: bool = False,
         scale: float | None = None,
@@ -95,12 +95,13 @@ class ExportedNetwork(Description):
             yield from (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def _with_threshold_as_input(model: onnx.ModelProto) -> tuple[bytes, bool]:
+def _with_threshold_as_input(model: ModelProto) -> tuple[bytes, bool]:
     """Return the graph's bytes, and whether it had a threshold to make an input of."""
-    copy = onnx.ModelProto()
+    copy = ModelProto()
     copy.CopyFrom(model)
     found = [tensor for tensor in copy.graph.initializer if tensor.name == THRESHOLD]
     for tensor in found:
-        copy.graph.input.append(onnx.helper.make_tensor_value_info(THRESHOLD, tensor.data_type, []))
+        scalar = {"elem_type": tensor.data_type, "shape": {}}
+        copy.graph.input.add(name=THRESHOLD, type={"tensor_type": scalar})
         copy.graph.initializer.remove(tensor)
     return copy.SerializeToString(), bool(found)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compat.onnx_proto import ModelProto
 from ..compat.telemetry import import_onnxruntime, import_openvino
 from ..errors import InputError
 from ..files import is_onnx
@@ -58,9 +59,7 @@ def open_session(content: bytes, runtime: str | None = None, amp: bool = False) 
 
 
 def _with_shapes(content: bytes, shapes: dict[str, tuple[int, ...]]) -> bytes:
-    import onnx  # A checkpoint's user need not wait for it.
-
-    model = onnx.load_from_string(content)
+    model = ModelProto.FromString(content)
     for value in model.graph.input:
         for axis, length in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
             axis.dim_value = axis.dim_value or length

@@ -118,7 +118,9 @@ def test_predicting_from_the_file_imports_neither_pytorch_nor_mmdetection(
 ):
     script = (
         "import sys; from mmdet_matrixnets.cli import main; main(sys.argv[1:]); "
-        "assert not {'torch', 'mmdet', 'mmcv', 'mmengine'} & set(sys.modules)"
+        "assert not {'torch', 'mmdet', 'mmcv', 'mmengine', 'onnx'} & set(sys.modules); "
+        "from mmdet_matrixnets.compat.onnx_proto import ModelProto; import onnx; "
+        "assert ModelProto is onnx.ModelProto"
     )
     words = ["predict", exported, scenes / "images/val_0001.png", "--out", tmp_path, "--format=voc"]
     subprocess.run([sys.executable, "-c", script, *words], check=True)
