@@ -80,7 +80,7 @@ class DetectionGraph(nn.Module):
                 x, extent = self.fill.around(x), self.fill.extent(size)
             x, folding = padded_input(model.data_preprocessor, x)
             offset, padding = torch.zeros(batch, 2), None
-            area = padded_area(model.data_preprocessor, extent[0])
+            area: Any = padded_area(model.data_preprocessor, extent[0])
         else:
             size = extent = size.view(-1, 2)
             if self.fill:

@@ -42,13 +42,13 @@ def _soft_nms(
     rule = Rule(*options)
     # The number of candidates may differ from the sample's, so it does not lower the limit.
     rounds = scores.shape[1] if rule.max_num < 0 else rule.max_num
-    suppress = _hard_nms if rule.is_hard else _loop_nms
+    suppress: Any = _hard_nms if rule.is_hard else _loop_nms
     least = torch.zeros(()) if score_thr is None else score_thr
     results = []
     for image in range(len(scores)):
         rows = _live_rows(scores[image], rule, most_boxes)
         fields = (None if x is None else x[image][rows] for x in (boxes, scores, labels, weights))
-        dets, keep = suppress(*fields, rule, rounds, least)  # type: ignore[call-arg]
+        dets, keep = suppress(*fields, rule, rounds, least)
         keep = rows[keep.clamp(min=0)].where(keep >= 0, -1)
         dets = torch.cat([dets, torch.zeros(rounds, 5)])[:rounds].view(rounds, 5)
         keep = torch.cat([keep, torch.full([rounds], -1, dtype=torch.long)])[:rounds].view(rounds)

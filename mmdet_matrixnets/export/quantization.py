@@ -87,8 +87,9 @@ def _score(model: onnx.ModelProto, samples: Samples) -> dict[str, float]:
 
     def detect(path: Path) -> Detections:
         origin = as_image(path, network.pixel_range)
-        (found,) = network.run([network.prepare(origin.read())])
-        return Detections.of_arrays(*found, network.classes, network.category_ids, origin)
+        ((boxes, scores, labels, masks),) = network.run([network.prepare(origin.read())])
+        names = network.classes, network.category_ids
+        return Detections.of_arrays(boxes, scores, labels, masks, *names, origin)
 
     return samples.average_precision(detect)
 

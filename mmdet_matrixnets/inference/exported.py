@@ -75,7 +75,7 @@ class ExportedNetwork(Description):
         """Return the boxes, scores, labels and masks, or None, of each array of BGR bytes."""
         if selection.iou is not None:
             raise InputError("an exported graph's IoU is fixed; set it in `export --config`")
-        return self.run(list(map(self.prepare, images)), selection.score_thr)
+        return self.run([self.prepare(image) for image in images], selection.score_thr)
 
     def run(self, feeds: Sequence[dict], score_thr: float = 0.0) -> list[tuple]:
         """Do the same for pictures that ``prepare`` has made into inputs."""
