@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# ONNX Runtime has no build for Python 3.15 yet.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip -qq --disable-pip-version-check
@@ -15,8 +16,8 @@ setup: $(VENV)/.package
 # The lock is complete, so nothing is resolved. That keeps out opencv-python, which mmcv asks for,
 # which needs libGL, and which would overwrite the headless build.
 $(VENV)/.dependencies: requirements/lock.txt
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))' || \
-		{ echo "Python 3.10 to 3.13 is needed: name one, as in make PYTHON=python3.12"; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 12) <= sys.version_info < (3, 15))' || \
+		{ echo "Python 3.12 to 3.14 is needed: name one, as in make PYTHON=python3.14"; exit 1; }
 	@command -v $(firstword $(CXX)) >/dev/null || \
 		{ echo "The C++ compiler $(CXX) was not found: install it, or name another in CXX"; exit 1; }
 	@echo "Installing PyTorch and MMDetection into $(VENV); this takes a few minutes."

@@ -147,5 +147,5 @@ setup(
     ext_modules=[*cuda_libraries(), *cpu_libraries()],
     distclass=WithDataFiles,
     cmdclass={"build_ext": BuildOps},
-    options={"build_ext": {"parallel": 3}, "bdist_wheel": {"py_limited_api": "cp310"}},
+    options={"build_ext": {"parallel": 3}, "bdist_wheel": {"py_limited_api": "cp312"}},
 )

@@ -95,7 +95,7 @@ def test_the_sdist_has_every_source(checkout, sdist):
 
 
 def test_the_wheel_is_complete_even_if_nvcc_fails(checkout, wheel):
-    assert "-cp310-abi3-" in wheel.name
+    assert "-cp312-abi3-" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
         names = {re.sub(r".*\.data/purelib/", "", name) for name in archive.namelist()}
     package = files_in(checkout / "mmdet_matrixnets")
