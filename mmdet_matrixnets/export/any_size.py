@@ -111,7 +111,8 @@ class _WindowsInALoop(WindowedViT):
         windows = F.pad(x, (0, right, 0, below)).view(batch, 3, down, height, across, width)
         windows = windows.permute(2, 4, 0, 1, 3, 5).reshape(-1, batch, 3, height, width)
         body = Body(_Window(self), [[], [0, 3, 4]])
-        tokens = loop(body, down * across, torch.zeros(1), windows)
+        # The body ends the loop, as OpenVINO 2026 runs no round if their number is computed.
+        tokens = loop(body, torch.tensor(2**31 - 1), torch.zeros(1), windows)
         channels = len(self.blocks) * self.body.embed_dim
         tokens = tokens.view(down, across, batch, height // 16, width // 16, channels)
         tokens = tokens.permute(2, 5, 0, 3, 1, 4).reshape(batch, channels, down * height // 16, -1)
@@ -126,4 +127,4 @@ class _Window(nn.Module):
     def forward(
         self, number: Tensor, goes_on: Tensor, state: Tensor, windows: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        return number >= 0, state + 1, self.vit._window(windows[number])
+        return number + 1 < windows.shape[0], state + 1, self.vit._window(windows[number])
