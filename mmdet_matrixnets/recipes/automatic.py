@@ -29,7 +29,6 @@ _PHOTO_RATIO = 3
 _STEP_PIXELS = (400_000, 6_000_000)  # On a CPU, and on a GPU.
 # A layer must be the nearest to this share of the boxes, once they have been jittered.
 _LEAST_SHARE = 0.002
-_FIRST_STRIDE_SIDE = 24
 _LEVELS = 5
 _MAX_EPOCHS, _MIN_STEPS = 300, 1000
 _SEEDED_STEPS = 10_000  # About the default time, on two cores.
@@ -73,7 +72,7 @@ def fit_automatically(
     # A model that is fine-tuned keeps the layers that it has.
     own = cfg.model.layout.layers if cfg.get("load_from") else None
     layout = MatrixLayout(
-        _choose_layers(boxes.sizes) + (list(own) if isinstance(own, list) else [])
+        _choose_layers(boxes.sizes / cfg.model.layout.base_range[0]) + (list(own) if isinstance(own, list) else [])
     )
     pixels = _STEP_PIXELS[on_gpu]
     batch = int(
@@ -193,9 +192,12 @@ def _choose_crop(boxes: _Boxes, on_gpu: bool) -> tuple[int, int]:
 
 
 def _choose_layers(sizes: np.ndarray) -> list[tuple[int, int]]:
-    """Return the layers nearest to the boxes, with each side up to 1.7 times longer or shorter."""
+    """Return the layers nearest to the boxes, with each side up to 1.7 times longer or shorter.
+
+    The sizes are in units of the least side that the first layer is meant for.
+    """
     sizes = sizes[:: 1 + len(sizes) // 50_000]
-    steps = np.log2(sizes / _FIRST_STRIDE_SIDE)[:, None] + np.linspace(-0.75, 0.75, 4)[:, None]
+    steps = np.log2(sizes)[:, None] + np.linspace(-0.75, 0.75, 4)[:, None]
     rows, columns = np.floor(steps).clip(0).astype(int).transpose(2, 0, 1) + 1
     pairs = np.stack(np.broadcast_arrays(rows[:, :, None], columns[:, None]), -1).reshape(-1, 2)
     pairs -= (pairs.min(1, keepdims=True) - _LEVELS).clip(0)
