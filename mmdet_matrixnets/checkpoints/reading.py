@@ -7,7 +7,7 @@ import struct
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 
 from ..compat.lock import STACK_LOCK
 from ..errors import InputError
+from .legacy_format import read_legacy
 from .sources import local_file
 
 # Files without a version, MMDetection's among them, are read alike; they lack meta["metrics"].
@@ -65,7 +66,15 @@ def read_plain(source: str | Path) -> Any:
             f"{source} is not a whole file of plain PyTorch weights. Loading anything else could "
             "run code from it; save the weights again as tensors, numbers and text only."
         ) from None
-    except (RuntimeError, EOFError, LookupError, ValueError, struct.error, SafetensorError):
+    except (
+        RuntimeError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        struct.error,
+        SafetensorError,
+    ):
         raise InputError(f"{source} is not a whole file of plain PyTorch weights") from None
 
 
@@ -103,15 +112,21 @@ def _load(source: str) -> Any:
     if path and path.suffix == ".safetensors":
         # No backbone has ImageNet's classifier.
         return {key: value for key, value in load_file(path).items() if not key.startswith("fc.")}
-    # PyTorch keeps one list of allowed classes for the whole process.
-    with STACK_LOCK, torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Detected pickle protocol|Environment variable TORCH")
-        file = path or io.BytesIO(fileio.get(source))
-        content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path or ""))
+    with path.open("rb") if path else io.BytesIO(fileio.get(source)) as file:
+        content = _read_archive(path or file) if zipfile.is_zipfile(file) else read_legacy(file)
     if source.startswith("mmcls://"):
         weights = content.get("state_dict", content).items()
         return {k.removeprefix("backbone."): v for k, v in weights if k.startswith("backbone.")}
     return content
+
+
+def _read_archive(file: Path | IO[bytes]) -> Any:
+    if not isinstance(file, Path):
+        file.seek(0)
+    # PyTorch keeps one list of allowed classes for the whole process.
+    with STACK_LOCK, torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected pickle protocol|Environment variable TORCH")
+        return torch.load(file, "cpu", weights_only=True, mmap=isinstance(file, Path))
 
 
 def trained_classes(checkpoint: dict) -> tuple[str, ...]:

@@ -37,6 +37,8 @@ def preserving_process_state() -> Iterator[None]:
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
         start_method = multiprocessing.get_start_method(allow_none=True)
         stack.callback(multiprocessing.set_start_method, start_method, force=True)
+        # MMEngine sets its own method in any case, and warns unless that one is set already.
+        multiprocessing.set_start_method("fork", force=True)
         open_files = resource.RLIMIT_NOFILE
         stack.callback(resource.setrlimit, open_files, resource.getrlimit(open_files))
         stack.callback(_set_deterministic, torch.are_deterministic_algorithms_enabled())

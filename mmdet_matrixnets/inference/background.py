@@ -4,12 +4,10 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def read_ahead[T](items: Iterator[T]) -> Generator[T, None, None]:
     """Yield the same items, and fetch each while the one before it is in use."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)

@@ -72,7 +72,8 @@ def fit_automatically(
     # A model that is fine-tuned keeps the layers that it has.
     own = cfg.model.layout.layers if cfg.get("load_from") else None
     layout = MatrixLayout(
-        _choose_layers(boxes.sizes / cfg.model.layout.base_range[0]) + (list(own) if isinstance(own, list) else [])
+        _choose_layers(boxes.sizes / cfg.model.layout.base_range[0])
+        + (list(own) if isinstance(own, list) else [])
     )
     pixels = _STEP_PIXELS[on_gpu]
     batch = int(

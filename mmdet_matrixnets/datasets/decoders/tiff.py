@@ -221,12 +221,29 @@ def _decode_with_pillow(file: BinaryIO, page: TiffPage) -> np.ndarray:
     return pillow.decode(open_with_pillow(file, page.index))
 
 
+class _TiffOfAnySize(TiffImagePlugin.TiffImageFile):
+    """Hides a frame's size while Pillow describes it, which is when Pillow applies its limit."""
+
+    def _setup(self) -> None:
+        self._is_describing = True
+        super()._setup()
+        self._is_describing = False
+
+    @property
+    def _tile_size(self) -> tuple[int, int]:
+        return (1, 1) if self._is_describing else self._frame_size
+
+    @_tile_size.setter
+    def _tile_size(self, size: tuple[int, int]) -> None:
+        self._frame_size = size
+
+
 def open_with_pillow(file: BinaryIO, index: int = 0) -> TiffImagePlugin.TiffImageFile:
     """Return one of Pillow's frames, whose size must have been checked."""
     file.seek(0)
-    image = TiffImagePlugin.TiffImageFile(file)
+    image = _TiffOfAnySize(file)
     image.seek(index)
     size = image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
-    # Pillow applies its global limit on size only where it has to allocate the pixels itself.
+    # Pillow applies its global limit on size again where it has to allocate the pixels itself.
     image.im = Image.new(image.mode, size, None).im
     return image
