@@ -44,7 +44,7 @@ $(VENV)/upstream: requirements/upstream.txt | setup
 	@$(PIP) install --no-deps --target $@ -r $<
 
 test-upstream: $(VENV)/upstream
-	PYTHONPATH=$(abspath $<) $(PYTEST) $(MMDET_FACING)
+	PYTHONPATH=$(abspath $<):$(abspath tests/upstream) $(PYTEST) $(MMDET_FACING)
 
 lint: setup
 	$(BIN)/ruff check

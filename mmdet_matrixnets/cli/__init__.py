@@ -48,11 +48,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.parse_args(argv)
 
 
+def _skip_last_collection() -> None:
+    """On exit, Python would spend most of a second searching PyTorch's objects for cycles."""
+    if "triton" not in sys.modules:  # It would print its uncollected objects as leaks.
+        gc.freeze()
+
+
 def _run(verb: ModuleType, args: argparse.Namespace, resumes: bool) -> None:
     remedy = "repeat the command" + " with --resume" * resumes
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Our own message names the file.
-    # On exit, Python would spend most of a second searching PyTorch's objects for cycles.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         verb.run(args)
     except KeyboardInterrupt:
