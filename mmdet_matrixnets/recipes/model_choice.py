@@ -56,7 +56,9 @@ def choose_model(
         name, reason = _choose_trunk(options, splits[0])
         cfg = load_config(name)
     if earlier:
-        cfg.model.layout.layers = earlier.model.layout.layers
+        cfg.model.layout.update(
+            {key: earlier.model.layout[key] for key in ("layers", "base_range")}
+        )
     if predicts_masks(cfg) or not (predicts_masks(earlier) if earlier else _has_shapes(splits[0])):
         return cfg, reason
     if lacking := _count_without_masks(splits):

@@ -45,9 +45,10 @@ class TestChoices:
     def test_strips_keep_their_detail_and_get_wide_crops_and_layers(self, tmp_path):
         cfg = planned(tmp_path, [((512, 8192), [(10, 10), (6, 400), (8, 6000)])], light=True)
         *_, resize, view, _ = cfg.train_dataloader.dataset.pipeline
-        assert (resize.factor, view.size[0]) == (1, 96)
+        assert (resize.factor, view.size[0]) == (1, 64)
         assert view.size[1] >= 6000
-        assert {(1, 1), (1, 5), (1, 8)} <= set(cfg.model.layout.layers)
+        assert cfg.model.layout.base_range == (12, 24)
+        assert {(1, 1), (1, 6), (1, 9)} <= set(cfg.model.layout.layers)
         assert (4, 1) not in cfg.model.layout.layers
         assert cfg.test_dataloader.dataset.pipeline[1] == resize
 
@@ -170,6 +171,7 @@ def test_it_learns_boxes_and_masks_and_exports_them(data, tmp_path):
     assert agreement.mask < 1e-3
 
     again = plan_training(TrainingOptions(data=data, work_dir=tmp_path / "b", load_from=run.best))
+    assert again.cfg.model.layout.base_range == detector.model.layout.base_range == (12, 24)
     assert again.cfg.model.type == "MatrixMaskDetector"
     assert set(changes["model.layout.layers"]) <= set(again.cfg.model.layout.layers)
 

@@ -1,4 +1,4 @@
-"""Lets `make test-upstream` run on Python 3.14, which lacks a function that MMEngine 0.10.7 calls."""
+"""Gives MMEngine 0.10.7 a function that Python 3.14 has dropped, for `make test-upstream`."""
 
 import pkgutil
 from importlib.util import find_spec
