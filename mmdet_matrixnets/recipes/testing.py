@@ -37,9 +37,7 @@ def plan_evaluation(options: EvaluationOptions) -> Plan:
     else:
         use_checkpoints_scale(cfg, checkpoint)
     _use_flags(plan, options)
-    apply_overrides(cfg, options, options.cfg_options)
-    if holds_run(Path(cfg.work_dir)):
-        cfg.work_dir = str(Path(cfg.work_dir, f"test_{options.split}" if options.split else "test"))
+    _finish(cfg, options)
     cfg.load_from, cfg.resume = str(options.checkpoint), False
     if not options.data:
         check_configured_classes(cfg, ["test"])
@@ -65,8 +63,15 @@ def plan_graph_evaluation(options: EvaluationOptions, model: dict, graph: Any) -
     _use_data(plan, options, Folder(Path(options.data)), graph.classes)
     use_pixel_range(plan.cfg, graph.pixel_range)
     _use_flags(plan, options)
-    apply_overrides(plan.cfg, options, options.cfg_options)
+    _finish(plan.cfg, options)
     return plan
+
+
+def _finish(cfg: Config, options: EvaluationOptions) -> None:
+    """Apply the user's overrides, and keep the results apart from those of a training run."""
+    apply_overrides(cfg, options, options.cfg_options)
+    if holds_run(Path(cfg.work_dir)):
+        cfg.work_dir = str(Path(cfg.work_dir, f"test_{options.split}" if options.split else "test"))
 
 
 def _use_data(

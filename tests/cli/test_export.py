@@ -135,6 +135,13 @@ def test_the_file_scores_what_the_checkpoint_does(exported, trained, scenes, tmp
     assert (tmp_path / "file/report.html").exists()
 
 
+def test_a_file_in_a_run_has_a_folder_for_each_split(exported, trained, scenes, tmp_path):
+    shutil.copy(trained / "history.json", tmp_path)
+    evaluate(shutil.copy(exported, tmp_path), data=scenes, split="val")
+    assert (tmp_path / "test_val/report.html").exists()
+    assert not (tmp_path / "test").exists()
+
+
 def test_what_a_file_cannot_do_is_refused(exported, trained, scenes, tmp_path):
     image, other = scenes / "images/val_0001.png", tmp_path / "other.onnx"
     other.write_bytes(exported.read_bytes()[:999])
