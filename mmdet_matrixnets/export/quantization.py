@@ -14,11 +14,12 @@ import numpy as np
 import onnx
 
 from ..compat.telemetry import import_onnxruntime
+from ..datasets.images import read_image
 from ..errors import InputError
 from ..inference.exported import Description, ExportedNetwork
 from ..inference.graph_inputs import as_batch
-from ..inference.sources import as_image
 from ..results import Detections
+from ..results.origin import Origin
 from .samples import Samples
 from .stem import with_wide_stem
 
@@ -69,7 +70,7 @@ def quantize(
     convs = sum(node.op_type == "Conv" for node in model.graph.node)
     for spared in dict.fromkeys(round(share * convs) for share in _SPARED):
         paths = training.at_most(_CALIBRATION_IMAGES).paths
-        pictures = (as_image(path, graph.pixel_range).read() for path in paths)
+        pictures = (read_image(path, graph.pixel_range) for path in paths)
         feeds = (as_batch([graph.prepare(picture)], graph.batch) for picture in pictures)
         source = model if spared or multiple % 4 else with_wide_stem(model)
         result = in_8_bits(source, feeds, spared)
@@ -86,10 +87,10 @@ def _score(model: onnx.ModelProto, samples: Samples) -> dict[str, float]:
     network = ExportedNetwork(model)
 
     def detect(path: Path) -> Detections:
-        origin = as_image(path, network.pixel_range)
-        ((boxes, scores, labels, masks),) = network.run([network.prepare(origin.read())])
+        picture = read_image(path, network.pixel_range)
+        ((boxes, scores, labels, masks),) = network.run([network.prepare(picture)])
         names = network.classes, network.category_ids
-        return Detections.of_arrays(boxes, scores, labels, masks, *names, origin)
+        return Detections.of_arrays(boxes, scores, labels, masks, *names, Origin(picture.shape[:2]))
 
     return samples.average_precision(detect)
 
