@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmdet.registry import MODELS
+from mmengine.config import ConfigDict
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 
@@ -112,15 +113,16 @@ class Network:
         if iou is None:
             yield
             return
-        head = getattr(self.model, "roi_head", None) or getattr(self.model, "bbox_head", None)
-        cfg: Any = getattr(head, "test_cfg", None)
-        if not (cfg and cfg.get("nms")):
+        head: Any = getattr(self.model, "roi_head", None) or getattr(self.model, "bbox_head", None)
+        own = getattr(head, "test_cfg", None)
+        cfg = getattr(head, "decoding", own) or {}
+        if cfg.get("nms") is None:
             raise InputError("this model suppresses no boxes, so it has no IoU to set")
-        own, cfg["nms"] = cfg["nms"], {"type": "nms", "iou_threshold": iou}
+        head.test_cfg = ConfigDict({**cfg, "nms": {"type": "nms", "iou_threshold": iou}})
         try:
             yield
         finally:
-            cfg["nms"] = own
+            head.test_cfg = own
 
 
 def _arrays(found: Any) -> tuple:

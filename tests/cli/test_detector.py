@@ -92,6 +92,14 @@ def test_classes_overlap_and_agnostic_suppression(detector, path):
     assert_same(detector(path, 0), everything)
 
 
+@pytest.mark.parametrize("stated", [{}, {"nms": {}}])
+def test_iou_replaces_a_heads_default_suppression(detector, path, stated, monkeypatch):
+    test_cfg = {k: v for k, v in detector.model.bbox_head.test_cfg.items() if k != "nms"} | stated
+    monkeypatch.setattr(detector.model.bbox_head, "test_cfg", test_cfg)
+    assert len(detector(path, 0, iou=0.9)) > len(detector(path, 0, iou=0.1))
+    assert detector.model.bbox_head.test_cfg is test_cfg
+
+
 def test_detectors_are_built_and_called_in_threads(trained, detector, path):
     config = next(trained.glob("*.py"))
     with ThreadPoolExecutor(4) as pool:
