@@ -37,12 +37,6 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace a file by UTF-8 text, in one step."""
-    with replacing(path) as partial:
-        partial.write_text(text, "utf-8", errors="replace")
-
-
 def is_onnx(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".onnx"
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -88,9 +89,8 @@ class Detector:
         if not (isinstance(image, list | tuple) or getattr(image, "ndim", None) == 4):
             return self._detect([as_image(image, self.pixel_range)], selection)[0]
         results: list[Detections] = []
-        step = getattr(self.network, "batch", None) or _IMAGES_AT_ONCE
-        for start in range(0, len(image), step):
-            origins = [as_image(each, self.pixel_range) for each in image[start:][:step]]
+        for part in batched(image, getattr(self.network, "batch", None) or _IMAGES_AT_ONCE):
+            origins = [as_image(each, self.pixel_range) for each in part]
             results += map(_without_file_pixels, self._detect(origins, selection))
         return results
 
@@ -133,7 +133,8 @@ class Detector:
         Args:
             score_thr: The least score in pictures and labels; ``self.score_thr`` by default, or
                 else 0.3. The JSON file has every detection.
-            format: Also write labels with their images: "yolo", "voc", "labelme", "csv" or "coco".
+            format: Also write labels with their images: "yolo", "yolo-obb", "voc", "labelme", "csv"
+                or "coco".
 
         Returns:
             One error for each file that could not be read, and was left out.

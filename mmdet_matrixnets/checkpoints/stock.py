@@ -55,6 +55,6 @@ def _published_config(source: str) -> str | None:
     if not (path := local_file(source)):
         return None
     with path.open("rb") as file:
-        checksum = hashlib.sha256(file.read()).hexdigest()[:8]
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()[:8]
     endings = f"/{path.name}", f"-{checksum}.pth"
     return next((m.config for m in published_models().values() if m.url.endswith(endings)), None)

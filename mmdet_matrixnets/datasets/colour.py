@@ -11,6 +11,7 @@ from .split import Split
 _SAMPLED_IMAGES, _SAMPLED_PIXELS = 12, 50_000_000
 # The mean gap between a pixel's highest and lowest channel. Scans and sensors stay below it.
 _LEAST_CHROMA = 10
+GREY_WEIGHTS = np.array([0.114, 0.587, 0.299])  # Of blue, green and red.
 
 
 def is_in_colour(split: Split) -> bool:

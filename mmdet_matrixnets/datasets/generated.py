@@ -17,10 +17,9 @@ def write_generated(
     counts: Mapping[str, int],
     classes: Sequence[str],
     draw: Callable[[np.random.Generator], tuple[np.ndarray, Objects]],
-    seed: int = 0,
 ) -> None:
     """Write ``counts[split]`` results of ``draw`` for each split. Each mask is its object's box."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     out = OutputFolder(root, "--work-dir")
     categories = [{"id": index, "name": name} for index, name in enumerate(classes, 1)]
     for split, count in counts.items():

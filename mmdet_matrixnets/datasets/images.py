@@ -9,15 +9,13 @@ from PIL import Image, ImageFile
 
 from .decoders import count_pages, open_image, pillow, read_header, refusing, tiff
 from .decoders.bands import is_alpha
-from .decoders.header import MAX_PIXELS, MAX_RATIO, MIN_SIDE, Header, check_size
+from .decoders.header import MAX_PIXELS, Header, check_size
 from .decoders.orientation import SIDEWAYS, TAG, turn_upright
 from .listing import SUFFIXES, UNSUPPORTED_SUFFIXES, list_files
 from .pixel_range import PixelRange, fit_pixel_range, to_bytes
 
 __all__ = [
     "MAX_PIXELS",
-    "MAX_RATIO",
-    "MIN_SIDE",
     "SUFFIXES",
     "UNSUPPORTED_SUFFIXES",
     "PixelRange",

@@ -10,9 +10,9 @@ from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import autocast_box_type
 from mmdet.structures.mask import BitmapMasks
 
+from .colour import GREY_WEIGHTS
 from .lazy_masks import LazyMasks, draw_target
 
-_GREY = np.array([0.114, 0.587, 0.299])
 _MASK_SIDE = 56
 _FILL = (104, 116, 124)  # ImageNet's mean colour.
 # In pixels of the crop. So little of a cut object shows that no one could tell what it is.
@@ -94,9 +94,9 @@ class RandomView(BaseTransform):
 
     def _jitter(self, image: np.ndarray) -> np.ndarray:
         brightness, contrast, saturation = (_log_uniform(1 + self.color) for _ in range(3))
-        mixing = saturation * np.eye(3) + (1 - saturation) * _GREY
+        mixing = saturation * np.eye(3) + (1 - saturation) * GREY_WEIGHTS
         gains = brightness * np.exp(np.random.normal(0, self.color / 10, (3, 1)))
-        offset = (1 - contrast) * (_GREY @ np.array(cv2.mean(image))[:3])
+        offset = (1 - contrast) * (GREY_WEIGHTS @ np.array(cv2.mean(image))[:3])
         return cv2.transform(image, gains * np.column_stack([contrast * mixing, [offset] * 3]))
 
 

@@ -14,9 +14,9 @@ from mmdet.datasets.transforms import Resize
 from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import autocast_box_type
 
+from .colour import GREY_WEIGHTS
 from .scaling import Scaling
 
-_GREY = np.array([0.114, 0.587, 0.299])
 # The principal components of the colours of COCO, as columns, and their eigenvalues.
 _EIGENVECTORS = np.array(
     [[-0.5875, -0.6956, 0.4134], [-0.5833, 0.0099, -0.8122], [-0.5609, 0.7183, 0.4116]]
@@ -111,8 +111,8 @@ class ColorJitterLighting(BaseTransform):
         # its own grey), so all of them together take one pass over the image.
         image = results["img"]
         black = np.zeros((3, 4))
-        mean_grey = np.tile([0, 0, 0, _GREY @ np.array(cv2.mean(image))[:3]], (3, 1))
-        grey = np.tile([*_GREY, 0], (3, 1))
+        mean_grey = np.tile([0, 0, 0, GREY_WEIGHTS @ np.array(cv2.mean(image))[:3]], (3, 1))
+        grey = np.tile([*GREY_WEIGHTS, 0], (3, 1))
         matrix = np.eye(3, 4)
         for reference in np.random.permutation([black, mean_grey, grey]):
             factor = 1 + np.random.uniform(-self.jitter, self.jitter)

@@ -26,11 +26,11 @@ _OPTION = "outfile_prefix"
 
 @METRICS.register_module()
 class RatioCocoMetric(CocoMetric):
-    """``CocoMetric`` with AP in four bins of longer side / shorter side, for any model.
+    """``CocoMetric`` with AP in bins of longer side / shorter side, for any model.
 
-    It adds ``bbox_mAP_1-1.5``, ``_1.5-2.5``, ``_2.5-3.5`` and ``_3.5+`` and COCO's six recall
-    figures to the usual keys, and the same for ``segm``. Figures are not rounded. One with no
-    ground truth to measure is -1, as in COCO's own summary.
+    It adds ``bbox_mAP_1-1.5``, ``_1.5-2.5``, ``_2.5-3.5``, ``_3.5+`` and ``_10+`` and COCO's six
+    recall figures to the usual keys, and the same for ``segm``. Figures are not rounded. One with
+    no ground truth to measure is -1, as in COCO's own summary.
 
     With ``classwise``, each class that has ground truth gets ``bbox_mAP/<class>`` and
     ``segm_mAP/<class>``. MMDetection's ``<class>_precision`` repeats that of the last metric.

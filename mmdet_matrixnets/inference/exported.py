@@ -1,7 +1,7 @@
 """An exported file as a model that takes images. Nothing here imports PyTorch."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from ..compat.onnx_proto import ModelProto
 from ..datasets.scaling import fixed_scaling
 from ..errors import InputError
+from .batching import batches_by_shape
 from .graph_inputs import Preprocessing, as_batch
 from .runtimes import open_session
 from .selection import Selection
@@ -81,18 +82,13 @@ class ExportedNetwork(Description):
         """Do the same for pictures that ``prepare`` has made into inputs."""
         results: list[tuple] = [()] * len(feeds)
         threshold = {THRESHOLD: np.array(score_thr, np.float32)} if self._takes_threshold else {}
-        for rows in self._batches([feed["image"].shape for feed in feeds]):
+        shapes = [feed["image"].shape for feed in feeds]
+        for rows in batches_by_shape(shapes, lambda _: self.batch or 1):
             outputs = self._run(as_batch([feeds[row] for row in rows], self.batch) | threshold)
             each = zip(*outputs, strict=True) if self.batch else [outputs]
             for row, (*fields, count) in zip(rows, each, strict=False):
                 results[row] = (*(field[:count] for field in fields), None)[:4]
         return results
-
-    def _batches(self, shapes: list[tuple]) -> Iterator[list[int]]:
-        size = self.batch or 1
-        for shape in dict.fromkeys(shapes):
-            rows = [row for row, other in enumerate(shapes) if other == shape]
-            yield from (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 def _with_threshold_as_input(model: ModelProto) -> tuple[bytes, bool]:

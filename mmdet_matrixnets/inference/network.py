@@ -28,13 +28,13 @@ from ..errors import InputError
 from ..models.roi_heads.box_masks import keep_masks_in_boxes
 from ..models.speedups import prepare_for_inference
 from ..models.streaming import limit_whole_inputs
+from .batching import batches_by_shape
 from .preparation import Preparation
 from .selection import Selection
 
 _COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 # A CPU gains from a batch only while the maps fit its caches.
-_PIXELS_PER_BATCH = {"cpu": 1 << 19}
-_PIXELS_PER_GPU_BATCH = 1 << 23
+_PIXELS_PER_BATCH = (1 << 19, 1 << 23)  # On a CPU, and on a GPU.
 # An image with more pixels frees too much to keep, and takes too long to gain from it.
 _MAX_PIXELS_TO_KEEP_MEMORY = 1 << 23
 
@@ -85,13 +85,14 @@ class Network:
         """Return the boxes, scores, labels and masks, or None, of each array of BGR bytes."""
         results: list[Any] = [None] * len(images)
         prepared = list(map(self.prepare, images))
+        shapes = [each["inputs"].shape for each in prepared]
         with (
             self._lock,
             self._suppressing_at(selection.iou),
             torch.no_grad(),
             torch.autocast(self.device.type, amp_dtype(self.device), enabled=self._amp),
         ):
-            for rows in self._batches([each["inputs"].shape for each in prepared]):
+            for rows in batches_by_shape(shapes, self._batch_size):
                 batch = {key: [prepared[row][key] for row in rows] for key in prepared[0]}
                 for row, sample in zip(rows, self.model.test_step(batch), strict=True):
                     results[row] = _arrays(sample.pred_instances.cpu())
@@ -99,13 +100,9 @@ class Network:
             release_freed_memory()
         return results
 
-    def _batches(self, shapes: list[torch.Size]) -> Iterator[list[int]]:
-        """Group inputs of one shape, since padding would change what a model finds."""
-        budget = _PIXELS_PER_BATCH.get(self.device.type, _PIXELS_PER_GPU_BATCH)
-        for shape in dict.fromkeys(shapes):
-            rows = [row for row, other in enumerate(shapes) if other == shape]
-            size = max(budget // (shape[-2] * shape[-1]), 1)
-            yield from (rows[start : start + size] for start in range(0, len(rows), size))
+    def _batch_size(self, shape: tuple[int, ...]) -> int:
+        budget = _PIXELS_PER_BATCH[self.device.type != "cpu"]
+        return max(budget // (shape[-2] * shape[-1]), 1)
 
     @contextlib.contextmanager
     def _suppressing_at(self, iou: float | None) -> Iterator[None]:

@@ -58,7 +58,7 @@ def picture(
             _mark(scene, crops, window, zoom)
             rows.append(_panel(scene, heading))
         tiles = [_panel(draw(image, *layer, crop, 1, _TEXT_SIZE), text) for crop, text in crops]
-        rows += [_join(tiles[n : n + per_row], 1 - along) for n in range(0, len(tiles), per_row)]
+        rows += [_join(row, 1 - along) for row in itertools.batched(tiles, per_row)]
         sheets.append(_join(rows, along))
     return _join(sheets, 1)
 

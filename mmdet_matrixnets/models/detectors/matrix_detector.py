@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 import torch
@@ -159,9 +159,7 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
         if self._decodes_bands:
             pooled = Candidates(*map(torch.cat, zip(*found, strict=True)))
             return pooled.best(pooled.image, 1, head.decoding["nms_pre"]), maps
-        dense = join(bands)
-        outputs = [dense[start : start + layers] for start in range(0, len(dense), layers)]
-        return head.candidates_by_feat(*outputs), maps
+        return head.candidates_by_feat(*batched(join(bands), layers)), maps
 
     def _blank_layer(self, band: Band, shape: tuple[int, ...]) -> Tensor:
         """Make room for the whole of a band's layer, for an input of a (height, width)."""
