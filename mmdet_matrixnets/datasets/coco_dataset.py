@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from mmcv.transforms import LoadImageFromFile
 from mmdet.datasets import CocoDataset
@@ -24,7 +24,7 @@ class Parsed:
     def __init__(self, coco: CocoFile) -> None:
         self._coco: CocoFile | None = coco
 
-    def __deepcopy__(self, memo: dict) -> "Parsed":
+    def __deepcopy__(self, memo: dict) -> Self:
         return self
 
     def take(self) -> CocoFile | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..files import OutputFolder
 
-Objects = list[tuple[int, list[int]]]  # The label and the xywh box of each.
+type Objects = list[tuple[int, list[int]]]  # The label and the xywh box of each.
 
 
 def write_generated(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -36,7 +36,7 @@ class Scaling(NamedTuple):
     canvas: Sequence[int] | None = None
 
     @classmethod
-    def of(cls, step: Mapping[str, Any]) -> "Scaling | None":
+    def of(cls, step: Mapping[str, Any]) -> Self | None:
         """Describe the config of a transform, if it is such a resize."""
         match {**step, "type": step_type(step)}:
             case {"type": "ShrinkToFit", "long_side": side}:
@@ -61,7 +61,7 @@ class Scaling(NamedTuple):
         return own or cls.of({**getattr(transform, "__dict__", {}), "type": type(transform)})
 
     @classmethod
-    def of_pipeline(cls, pipeline: Sequence[Mapping[str, Any]]) -> "Scaling | None":
+    def of_pipeline(cls, pipeline: Sequence[Mapping[str, Any]]) -> Self | None:
         """Describe a test pipeline, if such a resize is all that it does to the pixels."""
         steps = pixel_steps(pipeline)
         return cls.of(steps[0]) if len(steps) == 1 else None

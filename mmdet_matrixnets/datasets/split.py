@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import Self
 
 from ..errors import InputError
 from ..files import OutputFolder
@@ -56,7 +57,7 @@ class Split:
         place = str(self.place)
         return [os.path.normpath(os.path.join(place, i["file_name"])) for i in self.coco.images]
 
-    def hold_out(self) -> tuple["Split", "Split"]:
+    def hold_out(self) -> tuple[Self, Self]:
         """Return a training and a validation part, which depend on the images' names alone."""
         labelled = {entry["image_id"] for entry in self.coco.annotations if not entry["iscrowd"]}
         keys = self._lots(labelled)
@@ -131,7 +132,7 @@ class Split:
             keys = dict(zip(paths, _distinct_folders(paths.values()), strict=True))
         return {id_: hashlib.sha256(os.fsencode(key)).digest() for id_, key in keys.items()}
 
-    def _part(self, ids: set) -> "Split":
+    def _part(self, ids: set) -> Self:
         images = [image for image in self.coco.images if image["id"] in ids]
         annotations = [entry for entry in self.coco.annotations if entry["image_id"] in ids]
         coco = dataclasses.replace(self.coco, images=images, annotations=annotations)

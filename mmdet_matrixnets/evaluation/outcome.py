@@ -1,6 +1,7 @@
 """A metric's latest evaluation, laid out for analysis."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Outcome:
     masks: list[dict] | None
 
     @classmethod
-    def of(cls, metric: RatioCocoMetric) -> "Outcome":
+    def of(cls, metric: RatioCocoMetric) -> Self:
         images = in_order_of_ids([i for i in metric.truth.images if i["id"] in metric.predictions])
         numbers = {image["id"]: number for number, image in enumerate(images)}
         classes = {category: label for label, category in enumerate(metric.cat_ids)}

@@ -21,7 +21,7 @@ _REPEAT_FACTOR = 0.9
 # The estimate of a coarser group weighs as much as this many labels of a finer one.
 _PRIOR_LABELS = 3
 # Suspicions, the rows of their labels and the rows of their detections.
-_Suspects = tuple[np.ndarray, np.ndarray, np.ndarray]
+type _Suspects = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def review_csv(evaluation: dict) -> str:

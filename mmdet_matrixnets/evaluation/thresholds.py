@@ -1,5 +1,7 @@
 """Precision, recall, F1 and the confusion of classes, as the score threshold decides them."""
 
+from typing import Self
+
 import numpy as np
 
 from .matching import HIT_IOU, Matching, assign
@@ -25,7 +27,7 @@ class Tally:
         self.labels = labels
 
     @classmethod
-    def of(cls, matching: Matching, label: int | None = None) -> "Tally":
+    def of(cls, matching: Matching, label: int | None = None) -> Self:
         """Count one class, or all objects together."""
         if label is None:
             return cls(matching.found.scores, matching.targets >= 0, len(matching.labels.classes))

@@ -40,7 +40,7 @@ from .padding import Padding
 from .pixels import normalized, padded_area, padded_input
 
 # Gives the (R, classes, H, W) logits of the masks in (R, 5) RoIs.
-Segment = Callable[[Tensor], Tensor]
+type Segment = Callable[[Tensor], Tensor]
 
 
 class DetectionGraph(nn.Module):

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,12 +27,12 @@ class Samples(NamedTuple):
     split: Split | None = None
 
     @classmethod
-    def of(cls, split: Split) -> "Samples":
+    def of(cls, split: Split) -> Self:
         return cls(
             split.coco, [split.image_folder / i["file_name"] for i in split.coco.images], split
         )
 
-    def at_most(self, count: int) -> "Samples":
+    def at_most(self, count: int) -> Self:
         """Take images that are spread evenly over the list."""
         total = len(self.paths)
         rows = [row * total // min(count, total) for row in range(min(count, total))]

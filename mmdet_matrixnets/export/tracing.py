@@ -20,7 +20,7 @@ OPSET = 18
 # The most that TensorRT's TopK returns.
 MAX_TOP_K = 3840
 
-FreeAxes = Mapping[str, Mapping[int, str]]
+type FreeAxes = Mapping[str, Mapping[int, str]]
 _DOMAIN = "matrixnets"
 
 

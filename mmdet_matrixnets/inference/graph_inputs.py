@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Preprocessing(NamedTuple):
     scaling: Scaling
 
     @classmethod
-    def of(cls, pipeline: Sequence[dict]) -> "Preprocessing":
+    def of(cls, pipeline: Sequence[dict]) -> Self:
         """Describe transforms, for a graph that takes any size."""
         if not (scaling := Scaling.of_pipeline(pipeline)):
             names = ", ".join(map(step_type, pixel_steps(pipeline))) or "no resizing"
@@ -49,7 +49,7 @@ class Preprocessing(NamedTuple):
         return Preprocessing(size, [side - margin for side in size], scaling)
 
     @classmethod
-    def from_metadata(cls, fields: dict) -> "Preprocessing":
+    def from_metadata(cls, fields: dict) -> Self:
         scaling = Scaling(**{key: fields[key] for key in Scaling._fields if key in fields})
         return cls(fields["input_size"], fields["max_size"], scaling)
 

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import yaml
@@ -58,7 +58,7 @@ class LabelFolder(Sink):
         if kind == "coco":
             self._coco = CocoWriter(out, "annotations.json", categories, scores=False)
 
-    def __enter__(self) -> "LabelFolder":
+    def __enter__(self) -> Self:
         for name, text in self._lists.items():
             self._out.write_text(name, text)
         if self._kind == "coco":

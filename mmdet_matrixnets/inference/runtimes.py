@@ -14,7 +14,7 @@ from ..compat.telemetry import import_onnxruntime, import_openvino
 from ..errors import InputError
 from ..files import is_onnx
 
-Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
+type Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
 
 def check_runtime(runtime: str | None, source: str | Path) -> None:

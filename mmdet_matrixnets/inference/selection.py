@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Self
 
 import numpy as np
 
 from ..errors import InputError
 
-Classes = str | int | Iterable[str | int] | None
+type Classes = str | int | Iterable[str | int] | None
 _USUAL_IOU = 0.5
 
 
@@ -29,7 +30,7 @@ class Selection:
         classes: Classes,
         iou: float | None,
         agnostic: bool,
-    ) -> "Selection":
+    ) -> Self:
         check_fraction("score_thr", score_thr)
         check_fraction("iou", 0 if iou is None else iou)
         if classes is None:

@@ -3,7 +3,7 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import cv2
 
@@ -42,7 +42,7 @@ class CocoWriter(Sink):
         self._count = 0
         out.require_free([file_name])
 
-    def __enter__(self) -> "CocoWriter":
+    def __enter__(self) -> Self:
         partial = self.enter_context(self._out.writing(self._file_name))
         self._stream = self.enter_context(partial.open("w"))
         self._stream.write('{"annotations": [')

@@ -15,7 +15,7 @@ from .video import VIDEO_SUFFIXES, read_frames
 
 # Those that cannot be read are listed so that they are reported, and not passed over in silence.
 INPUT_SUFFIXES = images.SUFFIXES + images.UNSUPPORTED_SUFFIXES + VIDEO_SUFFIXES
-_Range = Sequence[float] | None
+type _Range = Sequence[float] | None
 
 
 def is_video(path: Path) -> bool:

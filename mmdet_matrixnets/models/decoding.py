@@ -12,7 +12,7 @@ from mmengine.config import ConfigDict
 
 from ..errors import InputError
 
-Defaults = Mapping[str, Any]
+type Defaults = Mapping[str, Any]
 
 MAX_PER_IMG = 100
 _COMMON: Defaults = {"score_thr": 0.05, "max_per_img": MAX_PER_IMG}

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL import Image
@@ -53,7 +53,7 @@ class Detections:
         classes: Sequence[str],
         category_ids: Sequence,
         origin: Origin,
-    ) -> "Detections":
+    ) -> Self:
         """Name and sort a model's output.
 
         Args:
@@ -77,7 +77,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, which: Any) -> "Detections":
+    def __getitem__(self, which: Any) -> Self:
         rows = np.atleast_1d(np.arange(len(self))[which])
         chosen: dict[str, Any] = {
             name: value[rows] if isinstance(value, np.ndarray) else [value[row] for row in rows]
@@ -86,12 +86,12 @@ class Detections:
         }
         return dataclasses.replace(self, **chosen)
 
-    def __iter__(self) -> Iterator["Detections"]:
+    def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
 
     def filter(
         self, score_thr: float = 0.0, classes: str | int | Iterable[str | int] | None = None
-    ) -> "Detections":
+    ) -> Self:
         """Keep the objects that reach a score, and have one of some names or labels."""
         keep = self.scores >= score_thr
         if classes is not None:

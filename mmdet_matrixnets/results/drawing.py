@@ -16,7 +16,7 @@ from ..errors import printable
 if TYPE_CHECKING:
     from .detections import Detections
 
-Color = tuple[int, ...]
+type Color = tuple[int, ...]
 # For a checkpoint that stores no threshold of its own.
 DEFAULT_SCORE_THR = 0.3
 # A larger picture is looked at in parts, so its lines and letters grow no further.

@@ -31,7 +31,7 @@ _COLUMNS = {
 _CORNERS = ("x1", "y1", "x2", "y2")
 _HEADER_WITHIN = 4096
 _GUARDED = re.compile(r"'+[=+\-@\t\r]")
-Row = dict[str, str]
+type Row = dict[str, str]
 
 
 class CsvTable(Reader):

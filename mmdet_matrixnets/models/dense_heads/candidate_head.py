@@ -12,9 +12,9 @@ from ..decoding import Defaults
 from ..layers import SIEVE, Sieve
 from ..task_modules.candidates import Candidates, to_detections
 
-Maps = Sequence[Tensor]
+type Maps = Sequence[Tensor]
 # Gives the (N, C) outputs of some regression towers at N cells of the grid.
-Regressor = Callable[[Tensor], list[Tensor]]
+type Regressor = Callable[[Tensor], list[Tensor]]
 
 
 class CandidateHead(ABC):

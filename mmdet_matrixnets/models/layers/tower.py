@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -43,7 +44,7 @@ class Tower(nn.Module):
         num_layers: int,
         norm_cfg: OptConfigType = None,
         act_cfg: OptConfigType = None,
-    ) -> "Tower":
+    ) -> Self:
         """Make a tower of ``depth`` hidden convolutions. The activation defaults to ReLU."""
         act_cfg = act_cfg or {"type": "ReLU", "inplace": True}
         widths = [in_channels] + [channels] * depth

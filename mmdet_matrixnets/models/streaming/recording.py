@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-Network = Callable[[Tensor], Sequence[Tensor]]
+type Network = Callable[[Tensor], Sequence[Tensor]]
 
 # The functions between modules that do the same on maps of any size.
 _SIZE_AGNOSTIC = frozenset(
