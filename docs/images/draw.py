@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -14,15 +13,14 @@ from mmdet_matrixnets.matrix import MatrixLayout
 HERE, DEMO = Path(__file__).parent, Path("work_dirs/demo")
 
 
-def demo_detections(zoom: int = 2) -> None:
-    """The demo's model on its first four test scenes."""
-    detector, pictures = Detector(DEMO / "best.pth"), []
-    for path in sorted(DEMO.glob("scenes/images/test_*.png"))[:4]:
-        found = detector(path)
-        found.boxes *= zoom
-        image = cv2.resize(cv2.imread(str(path)), None, fx=zoom, fy=zoom)
-        pictures.append(np.pad(found.plot(image), [(0, 0), (0, 4), (0, 0)]))
-    Image.fromarray(np.hstack(pictures)[:, :-4]).save(HERE / "demo.jpg", quality=88)
+def demo_detections(width: int = 1400) -> None:
+    """The demo's model on its first test strip, which is cut into four rows to fit a page."""
+    found = Detector(DEMO / "best.pth")(DEMO / "scenes/images/test_0001.png")
+    rows = np.hsplit(np.asarray(found.plot(full_size=True)), 4)
+    page = np.vstack([np.pad(row, [(0, 12), (0, 0), (0, 0)], constant_values=255) for row in rows])
+    picture = Image.fromarray(page[:-12])
+    picture.thumbnail((width, width))
+    picture.save(HERE / "demo.jpg", quality=85)
 
 
 def matrix() -> None:

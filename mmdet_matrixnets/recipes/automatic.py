@@ -144,7 +144,9 @@ def _pool_images(
     if share < 1 and visits > 1:
         # A pool may by chance have images of more than the mean size.
         pool = max(int(0.8 * share * count), 1)
-        loader.sampler.update(type="PoolSampler", pool=pool, visits=visits)
+        # Each worker of each process decodes the pool for itself.
+        decoders = max(loader.num_workers, 1) * int(os.environ.get("WORLD_SIZE", 1))
+        loader.sampler.update(type="PoolSampler", pool=pool, visits=visits * decoders)
 
 
 def _choose_length(
