@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 from mmcv.transforms import LoadImageFromFile
 from mmdet.datasets import CocoDataset
 from mmdet.datasets.transforms import LoadAnnotations
@@ -83,6 +84,13 @@ class CocoFileDataset(CocoDataset):
     def prepare_data(self, idx: int) -> Any:
         if not self._cached_steps:
             return super().prepare_data(idx)
+        data = self._cached(idx) | {"draw_another": self._draw_cached}
+        return Compose(self.pipeline.transforms[self._cached_steps :])(data)
+
+    def _draw_cached(self) -> dict:
+        return self._cached(np.random.randint(len(self)))
+
+    def _cached(self, idx: int) -> dict:
         steps = self.pipeline.transforms
         if (data := self._cache.pop(idx, None)) is None:
             data = Compose(steps[: self._cached_steps])(self.get_data_info(idx))
@@ -90,7 +98,7 @@ class CocoFileDataset(CocoDataset):
             while self._room < 0 and self._cache:
                 self._room += self._cache.pop(next(iter(self._cache)))["img"].nbytes
         self._cache[idx] = data
-        return Compose(steps[self._cached_steps :])(dict(data))
+        return data
 
     @without_collection()
     def full_init(self) -> None:

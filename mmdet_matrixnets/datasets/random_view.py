@@ -35,6 +35,9 @@ class RandomView(BaseTransform):
         flip: The chance of a mirror image.
         on_object: The chance that the crop is placed over a random object, and not anywhere.
         color: The strength of the change in brightness, contrast and saturation.
+        mosaic: The chance that the crop shows two images, which meet at their borders. A model
+            then neither needs a border beside an object, nor takes a seam for one. The second
+            image comes from a ``CocoFileDataset`` with ``cached_steps``.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class RandomView(BaseTransform):
         flip: float = 0.5,
         on_object: float = 0.8,
         color: float = 0.3,
+        mosaic: float = 0.0,
     ) -> None:
         self.size = tuple(size)
         self.zoom = zoom
@@ -52,17 +56,37 @@ class RandomView(BaseTransform):
         self.flip = flip
         self.on_object = on_object
         self.color = color
+        self.mosaic = mosaic
 
     @autocast_box_type()
     def transform(self, results: dict) -> dict:
-        image, crop = results["img"], np.array(self.size[::-1])
+        crop = np.array(self.size[::-1])
+        if not (self.mosaic and np.random.rand() < self.mosaic):
+            return self._view(results, crop)
+        axis = np.random.randint(2)
+        along = np.arange(2) == axis
+        seam = along * np.round(crop * np.random.uniform(0.15, 0.85)).astype(int)
+        first = self._view(results, np.where(along, seam, crop), border=(axis, 1))
+        second = self._view(results["draw_another"](), crop - seam, border=(axis, 0))
+        return _joined(first, second, seam) | {"img_shape": self.size}
+
+    def _view(self, results: dict, crop: np.ndarray, border: tuple[int, int] | None = None) -> dict:
+        """Cut a (width, height). ``border`` names an axis and its end at which the image ends."""
+        image = results["img"]
         zoom, stretch = (_log_uniform(limit) for limit in (self.zoom, self.stretch))
         scale = zoom * np.array([stretch, 1 / stretch]) ** 0.5
         boxes = results["gt_bboxes"].tensor.numpy().reshape(-1, 2, 2) * scale
         ignored = results["gt_ignore_flags"]
-        start = self._place(boxes[~ignored], np.array(image.shape[1::-1]) * scale, crop)
+        extent = np.array(image.shape[1::-1]) * scale
+        start, is_mirrored = (
+            self._place(boxes[~ignored], extent, crop),
+            np.random.rand() < self.flip,
+        )
+        if border:
+            axis, end = border
+            start[axis] = (extent - crop)[axis] * (end != (is_mirrored and axis == 0))
         boxes, shift = boxes - start, -start
-        if np.random.rand() < self.flip:
+        if is_mirrored:
             boxes[..., 0] = crop[0] - boxes[:, ::-1, 0]
             scale[0], shift[0] = -scale[0], crop[0] - shift[0]
         # OpenCV counts from the centre of the first pixel, and boxes from its corner.
@@ -77,7 +101,7 @@ class RandomView(BaseTransform):
             results = results | {"gt_masks": _masks_in(results["gt_masks"][kept], windows)}
         return results | {
             "img": self._jitter(view),
-            "img_shape": self.size,
+            "img_shape": view.shape[:2],
             "gt_bboxes": type(results["gt_bboxes"])(boxes[kept].reshape(-1, 4).astype(np.float32)),
             "gt_bboxes_labels": results["gt_bboxes_labels"][kept],
             "gt_ignore_flags": (ignored | is_scrap)[kept],
@@ -98,6 +122,17 @@ class RandomView(BaseTransform):
         gains = brightness * np.exp(np.random.normal(0, self.color / 10, (3, 1)))
         offset = (1 - contrast) * (GREY_WEIGHTS @ np.array(cv2.mean(image))[:3])
         return cv2.transform(image, gains * np.column_stack([contrast * mixing, [offset] * 3]))
+
+
+def _joined(first: dict, second: dict, seam: np.ndarray) -> dict:
+    """Put two views together, so that the second begins at an (x, y) on the first one's border."""
+    second["gt_bboxes"].translate_(seam.tolist())
+    joined = {"img": np.concatenate([first["img"], second["img"]], int(seam[0] > 0))}
+    for key in first.keys() & {"gt_bboxes", "gt_masks"}:
+        joined[key] = first[key].cat([first[key], second[key]])
+    for key in ("gt_bboxes_labels", "gt_ignore_flags"):
+        joined[key] = np.concatenate([first[key], second[key]])
+    return first | joined
 
 
 def _masks_in(masks: LazyMasks, windows: np.ndarray) -> BitmapMasks:

@@ -20,6 +20,7 @@ from .options import TrainingOptions
 DEFAULT_MINUTES = 30
 
 _MAX_EPOCHS, _MIN_STEPS = 300, 1000
+_MOSAIC = 0.5
 _SEEDED_STEPS = 10_000  # About the default time, on two cores.
 _CACHE_SHARE, _MOST_CACHE_MB = 0.25, 2560
 # How many pixels may be decoded for each one that is trained on, on a CPU and on a GPU.
@@ -52,7 +53,11 @@ def fit_automatically(
 
     cfg.model.layout.layers = list(layout.layers)
     _use_resize(cfg, step)
-    _step(cfg.train_dataloader, "RandomView").size = crop
+    view = _step(cfg.train_dataloader, "RandomView")
+    view.size = crop
+    # Small images at one scale are often tiles, and the model may later be given the whole.
+    if scaling.is_fixed and (np.median(boxes.frames, 0) <= 2 * np.array(crop)).all():
+        view.mosaic = _MOSAIC
     batch = options.cfg_options.get("train_dataloader.batch_size", batch)
     _fit_machine(cfg, batch)
     _pool_images(cfg.train_dataloader, train, scaling, crop, on_gpu)

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.structures.bbox import HorizontalBoxes
+from scipy import ndimage
 
 from mmdet_matrixnets.datasets.lazy_masks import LazyMasks
 from mmdet_matrixnets.datasets.random_view import RandomView
@@ -64,3 +65,19 @@ def test_a_slanted_line_that_is_thinner_than_the_masks_cells_keeps_its_area():
     data["gt_masks"] = LazyMasks([line], (600, 600), (600, 600))
     view = RandomView((600, 600), zoom=1, stretch=1)(data)
     np.testing.assert_allclose(view["gt_masks"].masks.mean(), 4 * 598 / 600**2, rtol=0.02)
+
+
+@given(st.integers(0, 10**6))
+def test_a_mosaic_cuts_no_box_at_its_seam(seed):
+    np.random.seed(seed)
+    data = scene((8, 8, 52, 42), (50, 60))
+    data["draw_another"] = lambda: scene((10, 6, 62, 34), (40, 70))
+    view = RandomView((64, 96), color=0, mosaic=1)(data)
+    assert view["img"].shape == (64, 96, 3)
+    assert len(view["gt_masks"]) == len(view["gt_bboxes"]) == len(view["gt_bboxes_labels"])
+    painted = np.zeros((64, 96), bool)
+    for x1, y1, x2, y2 in view["gt_bboxes"].tensor.round().int().clamp(min=0).tolist():
+        painted[y1:y2, x1:x2] = True
+    white, interior = view["img"][..., 2] > 200, np.ones((3, 3))
+    assert white[ndimage.binary_erosion(painted, interior, 2)].all()
+    assert not white[~ndimage.binary_dilation(painted, interior, 2)].any()
