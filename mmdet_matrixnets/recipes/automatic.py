@@ -20,7 +20,7 @@ from .options import TrainingOptions
 DEFAULT_MINUTES = 30
 
 _MAX_EPOCHS, _MIN_STEPS = 300, 1000
-_MOSAIC = 0.5
+_MOSAIC = 0.3
 _SEEDED_STEPS = 10_000  # About the default time, on two cores.
 _CACHE_SHARE, _MOST_CACHE_MB = 0.25, 2560
 # How many pixels may be decoded for each one that is trained on, on a CPU and on a GPU.

@@ -67,6 +67,8 @@ class TestChoices:
         scans = planned(tmp_path, [((400, 400), [(10, 90)])])
         assert "long_side" in photos.test_dataloader.dataset.pipeline[1]
         assert scans.test_dataloader.dataset.pipeline[1] == {"type": "ScaleImage", "factor": 1}
+        views = (cfg.train_dataloader.dataset.pipeline[3] for cfg in (photos, scans))
+        assert [view.get("mosaic", 0) for view in views] == [0, 0.3]
 
     def test_large_images_that_overflow_the_cache_are_pooled(self, tmp_path, monkeypatch):
         images = [((3000, 4000), [(10, 10)])]
