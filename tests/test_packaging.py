@@ -112,6 +112,8 @@ def test_the_installed_wheel_trains_a_config_by_name(wheel, tmp_path):
     # This lends the dependencies but not their .pth files, one of which leads to the checkout.
     lent = sysconfig.get_path("platlib")
     (packages / "dependencies.pth").write_text(lent)
+    # MMEngine imports distutils, which this file of setuptools supplies.
+    shutil.copy(Path(lent, "distutils-precedence.pth"), packages)
     write_scenes(tmp_path / "data", {"train": 4, "val": 2}, side=64)
 
     train = ["train", SMALL, "--data=data", "--work-dir=run", "--epochs=1"]

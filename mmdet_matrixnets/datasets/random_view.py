@@ -111,10 +111,10 @@ class RandomView(BaseTransform):
         """Choose the crop's corner. It holds as much of the image, and of the object, as it can."""
         low, high = np.sort([0 * crop, extent - crop], 0)
         if not (len(boxes) and np.random.rand() < self.on_object):
-            return np.random.uniform(low, high)
+            return np.random.uniform(low, high, 2)
         start, end = boxes[np.random.randint(len(boxes))]
         first, last = np.sort([start, end - crop], 0).clip(low, high)
-        return np.random.uniform(first, last)
+        return np.random.uniform(first, last, 2)
 
     def _jitter(self, image: np.ndarray) -> np.ndarray:
         brightness, contrast, saturation = (_log_uniform(1 + self.color) for _ in range(3))

@@ -149,8 +149,8 @@ def _shapes(outcome: Outcome, view: View, size: tuple[int, int], score_thr: floa
     matching = outcome.matching
     labels, found = matching.labels, matching.found
     is_missed = ~matching.is_found(score_thr)
-    rows = np.flatnonzero((found.images == view.image) & (found.scores >= score_thr))
-    missed = np.flatnonzero((labels.images == view.image) & is_missed)
+    rows = np.flatnonzero((found.images == view.image) & (found.scores >= score_thr)).tolist()
+    missed = np.flatnonzero((labels.images == view.image) & is_missed).tolist()
     marks = [("miss", view.label)] * (view.label >= 0) + [("false", view.found)] * (view.found >= 0)
     pointed_out = len(marks)
     marks += [("miss", row) for row in missed if row != view.label]

@@ -20,7 +20,7 @@ def is_alpha(band: np.ndarray) -> bool:
     Libraries label any fourth band as alpha, be it infrared or depth. A true one is fully opaque
     over much of what it shows, while a measurement seldom saturates.
     """
-    return 4 * np.count_nonzero(band == _opaque(band.dtype)) > np.count_nonzero(band)
+    return bool(4 * np.count_nonzero(band == _opaque(band.dtype)) > np.count_nonzero(band))
 
 
 def merge_bands(bands: np.ndarray, premultiplied: bool = False) -> np.ndarray:
