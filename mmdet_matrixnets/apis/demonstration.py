@@ -8,7 +8,7 @@ from .testing import evaluate
 from .training import train
 
 _STRIPS = {"train": 24, "val": 2, "test": 6}
-_EPOCHS = 3
+_EPOCHS = 5
 
 
 def demo(work_dir: str | Path = "work_dirs/demo") -> dict[str, float]:
