@@ -55,7 +55,7 @@ def read_pictures(data: Path, detector: Detector) -> Iterator[Picture]:
 
 def mosaic(pictures: tuple[Picture, ...], columns: int) -> Picture:
     height, width = pictures[0].pixels.shape[:2]
-    lines = [pictures[start : start + columns] for start in range(0, len(pictures), columns)]
+    lines = itertools.batched(pictures, columns)
     pixels = cv2.vconcat([cv2.hconcat([each.pixels for each in line]) for line in lines])
     boxes = [
         each.boxes + np.tile([place % columns * width, place // columns * height], 2)

@@ -34,14 +34,14 @@ def fit_automatically(
     if resumed:
         _repeat_choices(cfg, ConfigDict(parse_printed_config(resumed["meta"]["cfg"])), options)
         return ["  All else is as the resumed run has it."]
-    boxes, on_gpu = Boxes.of(train), get_device() != "cpu"
-    step, scale_reason = choose_scale(train, boxes, options.scale, on_gpu)
+    on_gpu = get_device() != "cpu"
+    step, scale_reason = choose_scale(train, options.scale, on_gpu)
     scaling = Scaling.of(step) or Scaling()
-    boxes = boxes.scaled(scaling)
+    boxes = Boxes.of(train, scaling)
     crop = choose_crop(boxes, on_gpu)
     # A model that is fine-tuned keeps the layers that it has, and their ranges.
-    own = cfg.model.layout.layers if cfg.get("load_from") else None
     settings = cfg.model.layout
+    own = settings.layers if cfg.get("load_from") else None
     if own is None:
         settings.base_range = choose_range(boxes.sizes, MatrixLayout.build(settings).base_range)
     layers = choose_layers(boxes.sizes / MatrixLayout.build(settings).base_range[0])
@@ -51,7 +51,7 @@ def fit_automatically(
         np.clip(round(pixels / math.prod(crop)), 2, min(64, max(len(train.coco.images), 2)))
     )
 
-    cfg.model.layout.layers = list(layout.layers)
+    settings.layers = list(layout.layers)
     _use_resize(cfg, step)
     view = _step(cfg.train_dataloader, "RandomView")
     view.size = crop
@@ -60,7 +60,7 @@ def fit_automatically(
         view.mosaic = _MOSAIC
     batch = options.cfg_options.get("train_dataloader.batch_size", batch)
     _fit_machine(cfg, batch)
-    _pool_images(cfg.train_dataloader, train, scaling, crop, on_gpu)
+    _pool_images(cfg.train_dataloader, train, scaling, crop, on_gpu, options.processes)
 
     step_pixels = batch * options.processes * math.prod(crop)
     steps_per_epoch = (
@@ -140,7 +140,12 @@ def _fit_machine(cfg: Config, batch: int) -> None:
 
 
 def _pool_images(
-    loader: ConfigDict, train: Split, scaling: Scaling, crop: tuple[int, int], on_gpu: bool
+    loader: ConfigDict,
+    train: Split,
+    scaling: Scaling,
+    crop: tuple[int, int],
+    on_gpu: bool,
+    processes: int,
 ) -> None:
     """If the images are large and overflow the cache, take several crops for each decoding."""
     count = len(train.coco.images)
@@ -150,7 +155,7 @@ def _pool_images(
         # A pool may by chance have images of more than the mean size.
         pool = max(int(0.8 * share * count), 1)
         # Each worker of each process decodes the pool for itself.
-        decoders = max(loader.num_workers, 1) * int(os.environ.get("WORLD_SIZE", 1))
+        decoders = max(loader.num_workers, 1) * processes
         loader.sampler.update(type="PoolSampler", pool=pool, visits=visits * decoders)
 
 

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from ..datasets.colour import is_in_colour
 from ..datasets.scaling import MAX_INPUT_PIXELS, Scaling
 from ..datasets.split import Split
-from ..datasets.thin_boxes import thicknesses
+from ..datasets.thin_boxes import box_sizes, thicknesses
 
 # In pixels of the network's input: nine boxes in ten are to be at least this thick.
 _THICKNESS = 10
@@ -30,22 +31,18 @@ class Boxes:
     frames: np.ndarray
 
     @classmethod
-    def of(cls, split: Split) -> "Boxes":
+    def of(cls, split: Split, scaling: Scaling) -> Self:
         shapes = {image["id"]: (image["height"], image["width"]) for image in split.coco.images}
-        objects = [entry for entry in split.coco.annotations if not entry["iscrowd"]]
-        sizes = np.array([entry["bbox"][:1:-1] for entry in objects], float)
-        return cls(sizes, np.array([shapes[entry["image_id"]] for entry in objects], float))
-
-    def scaled(self, scaling: Scaling) -> "Boxes":
-        shapes, index = np.unique(self.frames, axis=0, return_inverse=True)
-        factors = np.array([scaling.factor(*shape) for shape in shapes])[index.ravel(), None]
-        return Boxes(self.sizes * factors, self.frames * factors)
+        frames = {id_: np.multiply(shape, scaling.factor(*shape)) for id_, shape in shapes.items()}
+        ids = (entry["image_id"] for entry in split.coco.annotations if not entry["iscrowd"])
+        return cls(box_sizes(split.coco, scaling), np.array([frames[id_] for id_ in ids]))
 
 
-def choose_scale(train: Split, boxes: Boxes, given: float | None, on_gpu: bool) -> tuple[dict, str]:
+def choose_scale(train: Split, given: float | None, on_gpu: bool) -> tuple[dict, str]:
     """Return the config of the resize that makes the thinnest boxes visible, and the reason."""
     if given is not None:
         return {"type": "ScaleImage", "factor": float(given)}, f"{given:g}, as --scale says"
+    boxes = Boxes.of(train, Scaling())
     thin, longest = thicknesses(train.coco, Scaling()), boxes.frames.max(1)
     typical = float(np.median(longest))
     wanted = _THICKNESS * (1.6 if on_gpu else 1)
