@@ -1,9 +1,10 @@
 """What using a model loads."""
 
+import ast
 import subprocess
 import sys
 
-from support import FAMILIES, tiny
+from support import FAMILIES, ROOT, tiny
 
 from mmdet_matrixnets.config import load_config
 
@@ -38,3 +39,14 @@ def test_running_a_one_stage_model_loads_no_heavy_package():
         cfg.merge_from_dict(tiny(name))
         models.append(cfg.model.to_dict())
     subprocess.run([sys.executable, "-c", SCRIPT, repr(models)], check=True, timeout=120)
+
+
+def test_models_import_only_what_lies_below_them():
+    package, used = ROOT / "mmdet_matrixnets", set()
+    for path in (package / "models").rglob("*.py"):
+        depth = len(path.relative_to(package).parts)
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == depth:
+                names = [node.module] if node.module else [alias.name for alias in node.names]
+                used.update(name.partition(".")[0] for name in names)
+    assert {"ops"} <= used <= {"config", "compat", "ops", "matrix", "uploads", "errors"}
