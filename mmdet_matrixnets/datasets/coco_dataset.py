@@ -11,6 +11,7 @@ from mmdet.datasets.transforms import LoadAnnotations
 from mmdet.registry import DATASETS
 from mmengine.dataset import Compose
 
+from ..caching import BoundedCache
 from ..compat.collector import without_collection
 from .checks import check_labelled_size
 from .classes import check_classes_cover
@@ -67,8 +68,8 @@ class CocoFileDataset(CocoDataset):
     ) -> None:
         self.ignore_other_classes = ignore_other_classes
         self._parsed = parsed
-        self._cached_steps, self._room = cached_steps, cache_mb << 20
-        self._cache: dict[int, dict] = {}
+        self._cached_steps = cached_steps
+        self._cache: BoundedCache[dict] = BoundedCache(cache_mb)
         super().__init__(*args, pipeline=list(pipeline), **kwargs)
         self.pipeline.transforms = list(map(self._replacement, self.pipeline.transforms))
 
@@ -91,14 +92,10 @@ class CocoFileDataset(CocoDataset):
         return self._cached(np.random.randint(len(self)))
 
     def _cached(self, idx: int) -> dict:
-        steps = self.pipeline.transforms
-        if (data := self._cache.pop(idx, None)) is None:
-            data = Compose(steps[: self._cached_steps])(self.get_data_info(idx))
-            self._room -= data["img"].nbytes
-            while self._room < 0 and self._cache:
-                self._room += self._cache.pop(next(iter(self._cache)))["img"].nbytes
-        self._cache[idx] = data
-        return data
+        load = Compose(self.pipeline.transforms[: self._cached_steps])
+        return self._cache.get(
+            idx, lambda: load(self.get_data_info(idx)), lambda data: data["img"].nbytes
+        )
 
     @without_collection()
     def full_init(self) -> None:

@@ -3,6 +3,7 @@
 from . import hooks
 from .amp import Bf16OptimWrapper
 from .muon import MuonAdamW, MuonConstructor
+from .repeated_views import RepeatedViewSampler
 from .runner import MatrixRunner
 from .seeding import SeededBatchSampler
 from .timed_loop import TimedTrainLoop
@@ -12,6 +13,7 @@ __all__ = [
     "MatrixRunner",
     "MuonAdamW",
     "MuonConstructor",
+    "RepeatedViewSampler",
     "SeededBatchSampler",
     "TimedTrainLoop",
     "hooks",

@@ -7,7 +7,7 @@ to be stored.
 import random
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,13 @@ def seed_generators(*key: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
+
+
+class View(NamedTuple):
+    """An image's index, and a number that alone decides how the pipeline augments it."""
+
+    image: int
+    number: int
 
 
 @DATA_SAMPLERS.register_module()
@@ -83,7 +90,7 @@ class SeededBatchSampler:
 class _Batch:
     """Indices. PyTorch's loader iterates over them in the worker, just before it loads them."""
 
-    def __init__(self, indices: Sequence[int], key: tuple[int, ...]) -> None:
+    def __init__(self, indices: Sequence[int | View], key: tuple[int, ...]) -> None:
         self._indices = indices
         self._key = key
 
@@ -92,4 +99,7 @@ class _Batch:
 
     def __iter__(self) -> Iterator[int]:
         seed_generators(*self._key)
-        return iter(self._indices)
+        for index in self._indices:
+            if isinstance(index, View):
+                seed_generators(*self._key[:2], index.number, 2)
+            yield index.image if isinstance(index, View) else index

@@ -1,5 +1,6 @@
 """A frozen vision transformer, such as DINOv2, as a backbone."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from mmdet.utils import ConfigType, OptConfigType
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from ...caching import BoundedCache
 from ...errors import InputError
 from .timm_backbone import TimmNetwork
 
@@ -32,6 +34,8 @@ class FrozenViTBackbone(BaseModule):
         blocks: Those whose outputs are joined, counted from 0.
         window: The side of a window, in pixels.
         spread_channels: How many channels the tokens add to the map of stride 8.
+        cache_mb: The most memory in which training on a CPU keeps the tokens of recent crops, at
+            12 bytes a pixel for DINOv2-S. It pays only if the sampler repeats them.
         init_cfg: Where the transformer's weights come from.
     """
 
@@ -42,19 +46,36 @@ class FrozenViTBackbone(BaseModule):
         blocks: Sequence[int] = (2, 5, 8, 11),
         window: int = 640,
         spread_channels: int = 64,
+        cache_mb: int = 0,
         init_cfg: OptConfigType = None,
     ) -> None:
         super().__init__()
         self.vit = WindowedViT(name, blocks, window, init_cfg).requires_grad_(False)
         self.detail = MODELS.build(detail)
         self.spread = nn.Conv2d(len(blocks) * self.vit.body.embed_dim, 4 * spread_channels, 1)
+        self._cache: BoundedCache[Tensor] | None = BoundedCache(cache_mb) if cache_mb else None
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         with torch.no_grad():
-            tokens = self.vit(x)
+            if self._cache and self.training and x.is_cpu:
+                rows = [self._cached_tokens(crop, self._cache) for crop in x.split(1)]
+                tokens = torch.cat(rows).to(x.dtype)
+            else:
+                tokens = self.vit(x)
         (detail,) = self.detail(x)
         spread = F.pixel_shuffle(self.spread(tokens), 2)
         return torch.cat([detail, spread], 1), tokens, F.avg_pool2d(tokens, 2)
+
+    def _cached_tokens(self, crop: Tensor, cache: BoundedCache[Tensor]) -> Tensor:
+        """The pixels alone decide the result, so a resumed run with an empty cache is the same."""
+        digest = hashlib.sha256(crop.permute(0, 2, 3, 1).contiguous().numpy().data).digest()
+
+        def compute() -> Tensor:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int.from_bytes(digest[:7]))
+                return self.vit(crop).bfloat16()
+
+        return cache.get((crop.shape, digest), compute, lambda tokens: tokens.nbytes)
 
 
 class WindowedViT(TimmNetwork):
