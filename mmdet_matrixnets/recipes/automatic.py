@@ -25,6 +25,7 @@ _SEEDED_STEPS = 10_000  # About the default time, on two cores.
 _CACHE_SHARE, _MOST_CACHE_MB = 0.25, 2560
 # How many pixels may be decoded for each one that is trained on, on a CPU and on a GPU.
 _DECODED_PER_TRAINED = (4, 1)
+_REPEATS, _MOST_GAP, _TOKEN_CACHE_MB = 4, 200, 1024
 
 
 def fit_automatically(
@@ -66,8 +67,13 @@ def fit_automatically(
     steps_per_epoch = (
         max(_pixels(train, scaling), len(train.coco.images) * math.prod(crop)) / step_pixels
     )
+    # With --epochs, the user has chosen how much is to be seen, and time is no object.
+    is_frozen = cfg.model.backbone.type == "FrozenViTBackbone"
+    repeats = is_frozen and not (on_gpu or options.epochs)
+    if repeats:
+        _repeat_views(cfg, crop)
     # Testing a pixel takes this share of the time that training on one does.
-    share = 0.9 if cfg.model.backbone.type == "FrozenViTBackbone" else 0.4
+    share = 1.6 if repeats else 0.9 if is_frozen else 0.4
     cfg.train_cfg.val_steps = round(share * _pixels(val, scaling) / step_pixels)
     length_reason = _choose_length(cfg, steps_per_epoch, options, on_gpu)
     cfg.steps_per_epoch = round(steps_per_epoch, 3)
@@ -79,6 +85,7 @@ def fit_automatically(
     return [
         f"  Scale: {scale_reason}.",
         f"  Crops: {crop[1]} x {crop[0]}, {batch} at a time{mirroring}; {whole:.0%} of boxes fit.",
+        *[f"  Repeats: each crop is shown {_REPEATS} times, for one pass of DINOv2."] * repeats,
         f"  Layers: {len(layout)}, with cells of up to {ratio}:1, for these shapes and a margin.",
         f"  Length: {length_reason}; --minutes sets another.",
     ]
@@ -101,6 +108,8 @@ def _repeat_choices(cfg: Config, earlier: ConfigDict, options: TrainingOptions) 
         cfg.train_dataloader.sampler.update(
             type="PoolSampler", pool=order.pool, visits=order.visits
         )
+    if "repeats" in (batches := earlier.train_dataloader.get("batch_sampler") or {}):
+        _use_repeats(cfg, batches["repeats"], batches["gap"])
     loop = earlier.train_cfg
     cfg.train_cfg.update({key: loop[key] for key in ("max_iters", "val_steps") if key in loop})
     cfg.train_cfg.minutes = options.minutes or loop.get("minutes")
@@ -157,6 +166,20 @@ def _pool_images(
         # Each worker of each process decodes the pool for itself.
         decoders = max(loader.num_workers, 1) * processes
         loader.sampler.update(type="PoolSampler", pool=pool, visits=visits * decoders)
+
+
+def _repeat_views(cfg: Config, crop: tuple[int, int]) -> None:
+    """Show each crop again as late as the cache of its tokens allows."""
+    token_bytes = 2 * cfg.model.neck.pyramid.in_channels[1]
+    capacity = (_TOKEN_CACHE_MB << 20) // (math.prod(crop) // 16**2 * token_bytes)
+    _use_repeats(cfg, _REPEATS, min(capacity // (_REPEATS + 1), _MOST_GAP))
+
+
+def _use_repeats(cfg: Config, repeats: int, gap: int) -> None:
+    cfg.train_dataloader.batch_sampler = ConfigDict(
+        type="RepeatedViewSampler", repeats=repeats, gap=gap
+    )
+    cfg.model.backbone.cache_mb = _TOKEN_CACHE_MB
 
 
 def _choose_length(

@@ -134,3 +134,15 @@ def test_a_transformer_sees_each_window_alone_and_no_padding():
     assert_close(tokens[:, :, :4, 8:], torch.cat(expected, 1), atol=1e-4, rtol=1e-4)
     padded = backbone(torch.nn.functional.pad(images, (0, 64, 0, 32)))[1]
     assert_close(padded[:, :, :6, :12], tokens, atol=1e-4, rtol=1e-4)
+
+
+def test_cached_tokens_are_those_of_their_own_crop():
+    detail = {"type": "TimmBackbone", "name": "test_resnet", "strides": [8]}
+    cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": [3], "window": 64}
+    backbone = MODELS.build(cfg | {"detail": detail, "cache_mb": 1})
+    crops = torch.randn(3, 3, 64, 64)
+    expected = backbone.vit.body.forward_intermediates(
+        crops, [3], norm=True, intermediates_only=True
+    )[0]
+    for order in ([0, 1], [2, 1, 0, 2]):
+        assert_close(backbone(crops[order])[1], expected[order], atol=1e-4, rtol=2**-8)
