@@ -17,7 +17,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
-from benchmarks.timing import compare, hardware, milliseconds, print_table, speedup
+from benchmarks.timing import hardware, milliseconds, print_table, speedup, time_each
 from benchmarks.yolo_graphs import Yolo
 from mmdet_matrixnets import Detector
 from mmdet_matrixnets.compat.precision import has_fast_amp
@@ -62,17 +62,6 @@ def ours(files: Mapping[str, Path], way: Way, zoom: float = 1) -> Detector:
 def theirs(peer: Yolo, graphs: Mapping, way: Way, zoom: float = 1) -> Callable:
     graph = graphs.get(way.precision, graphs["fp32"])
     return peer.detector(graph, way.runtime, way.precision == "bfloat16", round(zoom * peer.side))
-
-
-def time_each(detectors: Mapping, pictures: Sequence[np.ndarray], seconds: float) -> dict:
-    """Return each one's seconds for a picture."""
-
-    def run(detect: Callable) -> None:
-        for picture in pictures:
-            detect(picture)
-
-    calls = {key: partial(run, detect) for key, detect in detectors.items()}
-    return {key: total / len(pictures) for key, total in compare(calls, seconds=seconds).items()}
 
 
 def at_equal_input(

@@ -9,7 +9,6 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from mmdet_matrixnets.datasets.folder import Folder
 from mmdet_matrixnets.datasets.images import read_image
 from mmdet_matrixnets.evaluation.coco_scores import score_detections
 
-from .timing import compare, hardware, milliseconds, print_table
+from .timing import hardware, milliseconds, print_table, time_each
 
 Detect = Callable[[np.ndarray], sv.Detections]
 _THRESHOLDS = np.linspace(0.5, 0.95, 10).tolist()
@@ -130,17 +129,10 @@ def accuracy_rows(detect: Detect, pictures: list[Picture], sides: list[int]) -> 
         best = max(results, key=lambda setting: score(pictures, results[setting], side)[0])
         calls = {"whole": detect, "sliced": slicer(detect, side, *best)}
         sample = pictures[: math.ceil(10**7 / pictures[0].pixels[..., 0].size)]
-        times = compare(
-            {name: partial(_on_all, call, sample) for name, call in calls.items()}, min_rounds=2
-        )
+        times = time_each(calls, [picture.pixels for picture in sample])
         for name, found in (("whole", whole), ("sliced", results[best])):
             label = f"slices of {side}, {best}" if name == "sliced" else name
-            yield [label, *figures(found, side), milliseconds(times[name] / len(sample))]
-
-
-def _on_all(detect: Detect, pictures: list[Picture]) -> None:
-    for picture in pictures:
-        detect(picture.pixels)
+            yield [label, *figures(found, side), milliseconds(times[name])]
 
 
 def growth_rows(detect: Detect, picture: Picture) -> Iterator[list]:

@@ -7,6 +7,7 @@ import statistics
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -45,6 +46,17 @@ def compare(
         name: statistics.median(times[name] for times in rounds) if name in present else None
         for name in calls
     }
+
+
+def time_each(detectors: Mapping, pictures: Sequence, seconds: float = 1.0) -> dict:
+    """Returns each one's seconds for a picture."""
+
+    def run(detect: Callable) -> None:
+        for picture in pictures:
+            detect(picture)
+
+    calls = {key: partial(run, detect) for key, detect in detectors.items()}
+    return {key: total / len(pictures) for key, total in compare(calls, seconds=seconds).items()}
 
 
 def milliseconds(seconds: float | None) -> str:
