@@ -14,6 +14,9 @@ Models:
 - Name: xaligned_dinov2s_x19
   In Collection: x-Aligned
   Config: configs/xaligned/xaligned_dinov2s_x19.py
+- Name: xaligned_dinov2b_x19
+  In Collection: x-Aligned
+  Config: configs/xaligned/xaligned_dinov2b_x19.py
 - Name: xaligned_mnv4_x19
   In Collection: x-Aligned
   Config: configs/xaligned/xaligned_mnv4_x19.py

@@ -18,7 +18,7 @@ from .growth import grown_model
 from .options import TrainingOptions
 
 _TUNED, _FROZEN, _MOBILE = "xaligned_r18_x19", "xaligned_dinov2s_x19", "xaligned_mnv4_x19"
-_LIGHT = "xaligned_mnv4_x19_light"
+_LIGHT, _LARGE_FROZEN = "xaligned_mnv4_x19_light", "xaligned_dinov2b_x19"
 _GROWN = "mmdet_matrixnets::_base_/grown.py"
 _CONFIG_OF = {"ResNet": _TUNED, "FrozenViTBackbone": _FROZEN, "TimmBackbone": _MOBILE}
 _SAMPLED_MASKS = 500
@@ -105,19 +105,23 @@ def _choose_trunk(options: TrainingOptions, train: Split) -> tuple[str, str]:
     if options.light:
         return _LIGHT, "MobileNetV4 with a narrow matrix, as --light says"
     objects = Counter(entry["category_id"] for entry in train.coco.annotations)
-    typical = int(median(objects.values()))
+    typical, on_gpu = int(median(objects.values())), get_device() != "cpu"
     if typical < _FEW_OBJECTS and is_in_colour(train):
         why = f"these are colour photographs, with only {typical:,} objects in a typical class"
-        return _FROZEN, f"a frozen DINOv2, as {why}"
-    if get_device() != "cpu":
+        name, size = (_LARGE_FROZEN, "B") if on_gpu else (_FROZEN, "S")
+        return name, f"a frozen DINOv2-{size}, as {why}"
+    if on_gpu:
         return _TUNED, "ResNet-18, tuned on your images"
     return _MOBILE, "MobileNetV4, tuned on your images, as it takes the most steps on a CPU"
 
 
 def _config_of(model: ConfigDict) -> str:
     name = _CONFIG_OF[model.backbone.type]
-    is_light = name == _MOBILE and model.neck.channels == load_config(_LIGHT).model.neck.channels
-    return _LIGHT if is_light else name
+    variant = {_MOBILE: _LIGHT, _FROZEN: _LARGE_FROZEN}.get(name, name)
+    # A variant differs from its base in the widths of its pyramid.
+    own, other = model.neck.pyramid, load_config(variant).model.neck.pyramid
+    is_variant = all(own[key] == other[key] for key in ("in_channels", "out_channels"))
+    return variant if is_variant else name
 
 
 def _model_of(checkpoint: dict) -> ConfigDict:

@@ -12,10 +12,12 @@ from torch.testing import assert_close
 
 from mmdet_matrixnets import Detector, InputError, evaluate, train
 from mmdet_matrixnets.config import load_config
+from mmdet_matrixnets.datasets.folder import Folder
 from mmdet_matrixnets.engine import timed_loop
 from mmdet_matrixnets.engine.hooks import HistoryHook
 from mmdet_matrixnets.engine.muon import MuonAdamW
 from mmdet_matrixnets.export import export_onnx
+from mmdet_matrixnets.recipes.model_choice import choose_model
 from mmdet_matrixnets.recipes.options import TrainingOptions
 from mmdet_matrixnets.recipes.training import plan_training
 
@@ -96,6 +98,16 @@ class TestChoices:
         assert backbone(data=scenes) == "FrozenViTBackbone"
         assert backbone(data=scenes, light=True) == "TimmBackbone"
         assert planned(tmp_path, [((64, 64), [(20, 20)])]).model.backbone.type == "TimmBackbone"
+
+    @pytest.mark.parametrize(
+        "name", ["r18_x19", "dinov2s_x19", "dinov2b_x19", "mnv4_x19", "mnv4_x19_light"]
+    )
+    def test_fine_tuning_keeps_the_checkpoints_model(self, scenes, name):
+        cfg = load_config(f"xaligned_{name}")
+        start = {"meta": {"cfg": cfg.pretty_text}, "state_dict": {}}
+        options, splits = TrainingOptions(data=scenes), [Folder(scenes).require("train")]
+        chosen, _ = choose_model(None, options, splits, start, "best.pth")
+        assert (chosen.model.backbone, chosen.model.neck) == (cfg.model.backbone, cfg.model.neck)
 
     def test_the_clock_ends_a_run_unless_it_must_be_repeatable(self, tmp_path):
         def minutes(**options):

@@ -27,7 +27,8 @@ def test_a_config_builds_what_its_name_says(path):
         assert cfg.model.backbone.widen_factor == stock.backbone.widen_factor
         assert cfg.model.neck.channels == stock.neck.out_channels
     else:
-        name = {"mnv4": "mobilenetv4_conv_small", "dinov2s": "vit_small_patch14_dinov2"}
+        name = {"dinov2s": "vit_small_patch14_dinov2", "dinov2b": "vit_base_patch14_dinov2"}
+        name["mnv4"] = "mobilenetv4_conv_small"
         assert cfg.model.backbone.name == name[path.split("_")[1]]
         assert f"/{cfg.model.backbone.name}." in cfg.model.backbone.init_cfg.checkpoint
     if layers := re.search(r"_x(\d+)", path):
