@@ -6,6 +6,7 @@ automatic = True
 norm_cfg, act_cfg = dict(type="BN"), dict(type="SiLU")
 model = dict(
     type="MatrixDetector",
+    tiled_convs=True,
     layout=dict(layers=19, base_range=(24, 48), base_stride=8),
     data_preprocessor=dict(
         type="DetDataPreprocessor",

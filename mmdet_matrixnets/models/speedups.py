@@ -66,7 +66,7 @@ def _can_fold(conv: Any, norm: Any) -> bool:
     weight, as spectral normalisation does.
     """
     return (
-        type(conv) in (nn.Conv2d, StridedConv2d, DepthwiseConv2d)
+        type(conv) in (nn.Conv2d, StridedConv2d, DepthwiseConv2d, TiledConv2d)
         and not (conv._forward_pre_hooks or conv._forward_hooks)
         and isinstance(norm, _BatchNorm)
         and (type(norm).forward in _PLAIN_NORMS or _activates(norm))

@@ -91,6 +91,17 @@ def test_wide_convolutions_are_tiled_and_others_left():
     assert_close(model(image), expected, rtol=0, atol=2e-5)
 
 
+def test_a_narrower_convolution_without_a_bias_is_tiled_in_training():
+    conv = TiledConv2d(64, 4, 3, padding=1, bias=False)
+    image = torch.randn(2, 64, 61, 67, requires_grad=True)
+    tiled, plain = conv(image), nn.functional.conv2d(image, conv.weight, padding=1)
+    assert type(tiled.grad_fn) is not type(plain.grad_fn)
+    upstream, inputs = torch.randn_like(plain), [image, conv.weight]
+    ours, theirs = ([y, *torch.autograd.grad(y, inputs, upstream)] for y in (tiled, plain))
+    for own, expected in zip(ours, theirs, strict=True):
+        assert_close(own, expected, rtol=0, atol=5e-5 * expected.std().item())
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("count", [0, 2])
 @torch.no_grad()

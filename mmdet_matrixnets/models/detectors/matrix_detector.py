@@ -14,10 +14,12 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ...compat.guards import guard_model
+from ...compat.recast import recast
 from ...compat.recomputed_stage import recompute_first_stage
 from ...errors import InputError
 from ...matrix import MatrixLayout
 from ..dense_heads.candidate_head import Maps
+from ..layers import TiledConv2d
 from ..streaming import LARGE_PIXELS, Band, LargeImage, check_whole, join, with_higher_caps
 from ..task_modules.candidates import Candidates
 from ..task_modules.ground_truth import without_empty_boxes
@@ -87,13 +89,22 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
             every part of the model whose class has a ``layout`` parameter.
         recompute_layer1: Compute a ResNet's first stage again in the backward pass. Of all stages,
             it holds the most memory for the least arithmetic.
+        tiled_convs: Train 3 x 3 convolutions by Winograd's route, where a CPU gains by that.
         parts: The arguments of ``SingleStageDetector``.
     """
 
     kept_layers = 0  # How many layers of the matrix are read again once the boxes are known.
 
-    def __init__(self, layout: ConfigType, recompute_layer1: bool = False, **parts: Any) -> None:
+    def __init__(
+        self,
+        layout: ConfigType,
+        recompute_layer1: bool = False,
+        tiled_convs: bool = False,
+        **parts: Any,
+    ) -> None:
         super().__init__(layout, recompute_layer1, **parts)
+        for conv in filter(TiledConv2d.can_replace, self.modules() if tiled_convs else ()):
+            recast(conv, TiledConv2d)
         if self.flips and not hasattr(self.bbox_head, "candidates"):
             raise InputError(
                 f"model.test_cfg.flip needs a head of this package, not "

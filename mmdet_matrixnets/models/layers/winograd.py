@@ -20,6 +20,8 @@ from .cell_grid import CellGrid
 _CHUNK = 256
 # With fewer channels, the transforms cost what the products save.
 _MIN_CHANNELS = 128
+# The direct gradient of the weight is slow, so a large map is trained faster with half as many.
+_TRAINED_SHARE = 0.5
 # On a smaller input, so does transforming the kernel.
 _MIN_VALUES = 500_000
 
@@ -35,7 +37,8 @@ class TiledConv2d(nn.Conv2d):
     """A 3 x 3 convolution of stride and padding 1 that takes Winograd's route where that pays."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not suits_tiles(self, x) or x.numel() < _MIN_VALUES:
+        share = _TRAINED_SHARE if torch.is_grad_enabled() and x.requires_grad else 1
+        if not suits_tiles(self, x, share) or x.numel() < _MIN_VALUES:
             return super().forward(x)
         grid = CellGrid.of([x], ((1, 1),))
         rows = convolve_tiles(self, x.permute(0, 2, 3, 1).flatten(0, 2), cover(grid, len(x)))
@@ -43,16 +46,16 @@ class TiledConv2d(nn.Conv2d):
 
     @classmethod
     def can_replace(cls, conv: nn.Module) -> bool:
-        if type(conv) is not nn.Conv2d or conv.bias is None:
+        if type(conv) is not nn.Conv2d:
             return False
         shape = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups
         return shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and conv.padding_mode == "zeros"
 
 
-def suits_tiles(conv: nn.Conv2d, x: Tensor) -> bool:
+def suits_tiles(conv: nn.Conv2d, x: Tensor, share: float = 1) -> bool:
     """Whether Winograd's convolution is faster on such an input, and precise enough."""
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return x.is_cpu and in_fp32 and conv.in_channels >= _MIN_CHANNELS
+    return x.is_cpu and in_fp32 and conv.in_channels >= share * _MIN_CHANNELS
 
 
 @lru_cache(maxsize=32)
@@ -77,7 +80,9 @@ class _Convolution(torch.autograd.Function):
     """Transforms the input again for the gradient, rather than keep 2.25 times its size."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, tiles: Tiles) -> Tensor:
+    def forward(
+        ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, tiles: Tiles
+    ) -> Tensor:
         rows = rows.contiguous()
         ctx.save_for_backward(rows, weight)
         ctx.tiles = tiles
@@ -85,7 +90,7 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
         (rows, weight), grad = ctx.saved_tensors, grad.contiguous()
         of_input, of_kernel, to_output = _transforms(rows.dtype)
         products = rows.new_zeros(36, weight.shape[1], weight.shape[0])
@@ -97,7 +102,8 @@ class _Convolution(torch.autograd.Function):
             products += matmul(x.mT, g)
         grad_weight = (of_kernel.T @ products.flatten(1)).view(3, 3, *products.shape[1:])
         grad_rows = _convolve(grad, weight.flip(2, 3).transpose(0, 1), ctx.tiles)
-        return grad_rows, grad_weight.permute(3, 2, 0, 1), grad.sum(0), None
+        grad_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
+        return grad_rows, grad_weight.permute(3, 2, 0, 1), grad_bias, None
 
 
 def _convolve(rows: Tensor, weight: Tensor, tiles: Tiles, bias: Tensor | None = None) -> Tensor:
