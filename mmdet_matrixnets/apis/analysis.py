@@ -1,5 +1,6 @@
 """Fit the matrix to the boxes of a data set."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -22,10 +23,11 @@ from ..files import OutputFolder
 from ..matrix import MatrixLayout
 from ..recipes.automatic import fit_automatically
 from ..recipes.data import check_scale, scaling_of
+from ..recipes.model_choice import choose_model
 from ..recipes.options import TrainingOptions
 from ..recipes.scale import use_scale
 
-_AUTOMATIC, _FITTED = "xaligned_r18_x19", "xgfl_r18_x19_small"
+_FITTED = "xgfl_r18_x19_small"
 _PICTURE = "boxes.png"
 
 
@@ -66,8 +68,11 @@ def analyze(
     flags = ["--data", str(data), *(["--scale", f"{scale:g}"] if scale else [])]
 
     if config is None:
-        automatic, options = load_config(_AUTOMATIC), TrainingOptions(data=data, scale=scale)
-        reasons = fit_automatically(automatic, split, split, options, None)
+        options = TrainingOptions(data=data, scale=scale)
+        automatic, model = choose_model(None, options, [split], None, data)
+        reasons = [f"  Model: {model}.", *fit_automatically(automatic, split, split, options, None)]
+        if not any(map(os.path.isfile, split.image_paths())):
+            reasons.append("  The images are absent, so they were taken to be in colour.")
         _print_recipe("Recommended: the automatic recipe.", reasons, automatic, split, flags)
     layout, fitted, saving = _fit(cfg, sizes, len(split.coco.categories))
     results.write_text(fitted_path.name, cfg.pretty_text)

@@ -36,7 +36,8 @@ def fit_automatically(
         _repeat_choices(cfg, ConfigDict(parse_printed_config(resumed["meta"]["cfg"])), options)
         return ["  All else is as the resumed run has it."]
     on_gpu = get_device() != "cpu"
-    step, scale_reason = choose_scale(train, options.scale, on_gpu)
+    is_frozen = cfg.model.backbone.type == "FrozenViTBackbone"
+    step, scale_reason = choose_scale(train, options.scale, on_gpu, is_frozen)
     scaling = Scaling.of(step) or Scaling()
     boxes = Boxes.of(train, scaling)
     crop = choose_crop(boxes, on_gpu)
@@ -68,7 +69,6 @@ def fit_automatically(
         max(_pixels(train, scaling), len(train.coco.images) * math.prod(crop)) / step_pixels
     )
     # With --epochs, the user has chosen how much is to be seen, and time is no object.
-    is_frozen = cfg.model.backbone.type == "FrozenViTBackbone"
     repeats = is_frozen and not (on_gpu or options.epochs)
     if repeats:
         _repeat_views(cfg, crop)

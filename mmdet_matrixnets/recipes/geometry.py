@@ -12,7 +12,7 @@ from ..datasets.split import Split
 from ..datasets.thin_boxes import box_sizes, thicknesses
 
 # In pixels of the network's input: nine boxes in ten are to be at least this thick.
-_THICKNESS = 10
+_THICKNESS, _AMPLE_THICKNESS = 10, 16
 _MOST_ENLARGED, _SMALL_IMAGE = 2.0, 512
 _LEAST_CROP = 256
 _PHOTO_RATIO = 3
@@ -38,16 +38,25 @@ class Boxes:
         return cls(box_sizes(split.coco, scaling), np.array([frames[id_] for id_ in ids]))
 
 
-def choose_scale(train: Split, given: float | None, on_gpu: bool) -> tuple[dict, str]:
-    """Return the config of the resize that makes the thinnest boxes visible, and the reason."""
+def choose_scale(
+    train: Split, given: float | None, on_gpu: bool, has_tokens: bool
+) -> tuple[dict, str]:
+    """Return the config of the resize that makes the thinnest boxes visible, and the reason.
+
+    Args:
+        has_tokens: Whether the backbone is a transformer, whose cells are twice as coarse. It gets
+            as much as a GPU's model does of the detail that the images have.
+    """
     if given is not None:
         return {"type": "ScaleImage", "factor": float(given)}, f"{given:g}, as --scale says"
     boxes = Boxes.of(train, Scaling())
     thin, longest = thicknesses(train.coco, Scaling()), boxes.frames.max(1)
     typical = float(np.median(longest))
-    wanted = _THICKNESS * (1.6 if on_gpu else 1)
     is_fixed = _has_fixed_scale(train, thin, longest)
     thinnest = np.quantile(thin if is_fixed else thin * typical / longest, 0.1)
+    wanted = _AMPLE_THICKNESS if on_gpu else _THICKNESS
+    if has_tokens:
+        wanted = max(wanted, min(_AMPLE_THICKNESS, thinnest))
     least = min(_SMALL_IMAGE * (1.5 if on_gpu else 1) / typical, max(_LEAST_CROP / typical, 1))
     most = max(1, min(_MOST_ENLARGED, 2 * _SMALL_IMAGE / typical))
     largest = (boxes.frames.prod(1) * (1 if is_fixed else (typical / longest) ** 2)).max()

@@ -107,7 +107,7 @@ def _choose_trunk(options: TrainingOptions, train: Split) -> tuple[str, str]:
     objects = Counter(entry["category_id"] for entry in train.coco.annotations)
     typical, on_gpu = int(median(objects.values())), get_device() != "cpu"
     if typical < _FEW_OBJECTS and is_in_colour(train):
-        why = f"these are colour photographs, with only {typical:,} objects in a typical class"
+        why = f"these are colour photographs, with few objects in a typical class ({typical:,})"
         name, size = (_LARGE_FROZEN, "B") if on_gpu else (_FROZEN, "S")
         return name, f"a frozen DINOv2-{size}, as {why}"
     if on_gpu:

@@ -75,5 +75,6 @@ def test_a_slanted_object_is_as_thick_as_its_mask(tmp_path, capsys, area):
     (tmp_path / "all.json").write_text(json.dumps(content))
     main(["analyze", str(tmp_path), f"--out={tmp_path / 'out'}"])
     _, automatic, other, _ = capsys.readouterr().out.split("\n\n")
-    assert "at least 10 pixels thick" in automatic
+    assert "at least 14 pixels thick" in automatic
+    assert "images are absent" in automatic
     assert "100% of the boxes are under 8 pixels" in other

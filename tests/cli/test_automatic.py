@@ -99,6 +99,14 @@ class TestChoices:
         assert backbone(data=scenes, light=True) == "TimmBackbone"
         assert planned(tmp_path, [((64, 64), [(20, 20)])]).model.backbone.type == "TimmBackbone"
 
+    @pytest.mark.parametrize(("thickness", "resized"), [(20, (10, 16)), (12, (10, 12))])
+    def test_a_transformer_gets_more_of_the_images_detail(self, tmp_path, thickness, resized):
+        images = [((2048, 2048), [(thickness, 90)])]
+        for name, expected in zip(("mnv4", "dinov2s"), resized, strict=True):
+            cfg = planned(tmp_path, images, config=f"xaligned_{name}_x19")
+            factor = cfg.test_dataloader.dataset.pipeline[1].factor
+            assert factor * thickness == pytest.approx(expected, abs=0.1)
+
     @pytest.mark.parametrize(
         "name", ["r18_x19", "dinov2s_x19", "dinov2b_x19", "mnv4_x19", "mnv4_x19_light"]
     )
