@@ -25,7 +25,9 @@ _SEEDED_STEPS = 10_000  # About the default time, on two cores.
 _CACHE_SHARE, _MOST_CACHE_MB = 0.25, 2560
 # How many pixels may be decoded for each one that is trained on, on a CPU and on a GPU.
 _DECODED_PER_TRAINED = (4, 1)
-_REPEATS, _MOST_GAP, _TOKEN_CACHE_MB = 4, 200, 1024
+# With more repeats, or without the dropout, the head learns the crops by heart.
+_REPEATS, _TOKEN_DROPOUT = 2, 0.15
+_MOST_GAP, _TOKEN_CACHE_MB = 600, 1024
 
 
 def fit_automatically(
@@ -73,7 +75,7 @@ def fit_automatically(
     if repeats:
         _repeat_views(cfg, crop)
     # Testing a pixel takes this share of the time that training on one does.
-    share = 1.6 if repeats else 0.9 if is_frozen else 0.4
+    share = 1.15 if repeats else 0.9 if is_frozen else 0.4
     cfg.train_cfg.val_steps = round(share * _pixels(val, scaling) / step_pixels)
     length_reason = _choose_length(cfg, steps_per_epoch, options, on_gpu)
     cfg.steps_per_epoch = round(steps_per_epoch, 3)
@@ -179,7 +181,7 @@ def _use_repeats(cfg: Config, repeats: int, gap: int) -> None:
     cfg.train_dataloader.batch_sampler = ConfigDict(
         type="RepeatedViewSampler", repeats=repeats, gap=gap
     )
-    cfg.model.backbone.cache_mb = _TOKEN_CACHE_MB
+    cfg.model.backbone.update(cache_mb=_TOKEN_CACHE_MB, dropout=_TOKEN_DROPOUT)
 
 
 def _choose_length(

@@ -76,7 +76,7 @@ def test_a_run_passes_each_crop_once_and_resumes_to_the_same_weights(scenes, tmp
 
     monkeypatch.setattr(WindowedViT, "forward", counted)
     whole = run("whole")
-    assert sum(passed) == STEPS * BATCH / 4
+    assert sum(passed) == STEPS * BATCH / 2
     with monkeypatch.context() as patch:
         patch.setattr(HistoryHook, "after_train_iter", interrupt)
         with pytest.raises(KeyboardInterrupt):

@@ -36,6 +36,7 @@ class FrozenViTBackbone(BaseModule):
         spread_channels: How many channels the tokens add to the map of stride 8.
         cache_mb: The most memory in which training on a CPU keeps the tokens of recent crops, at
             12 bytes a pixel for DINOv2-S. It pays only if the sampler repeats them.
+        dropout: The share of the tokens' channels that training hides in each crop.
         init_cfg: Where the transformer's weights come from.
     """
 
@@ -47,12 +48,14 @@ class FrozenViTBackbone(BaseModule):
         window: int = 640,
         spread_channels: int = 64,
         cache_mb: int = 0,
+        dropout: float = 0.0,
         init_cfg: OptConfigType = None,
     ) -> None:
         super().__init__()
         self.vit = WindowedViT(name, blocks, window, init_cfg).requires_grad_(False)
         self.detail = MODELS.build(detail)
         self.spread = nn.Conv2d(len(blocks) * self.vit.body.embed_dim, 4 * spread_channels, 1)
+        self.dropout = dropout
         self._cache: BoundedCache[Tensor] | None = BoundedCache(cache_mb) if cache_mb else None
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -62,6 +65,8 @@ class FrozenViTBackbone(BaseModule):
                 tokens = torch.cat(rows).to(x.dtype)
             else:
                 tokens = self.vit(x)
+            if self.training and self.dropout:
+                tokens = F.dropout2d(tokens, self.dropout)
         (detail,) = self.detail(x)
         spread = F.pixel_shuffle(self.spread(tokens), 2)
         return torch.cat([detail, spread], 1), tokens, F.avg_pool2d(tokens, 2)
