@@ -27,7 +27,7 @@ _CACHE_SHARE, _MOST_CACHE_MB = 0.25, 2560
 _DECODED_PER_TRAINED = (4, 1)
 # With more repeats, or without the dropout, the head learns the crops by heart.
 _REPEATS, _TOKEN_DROPOUT = 2, 0.15
-_MOST_GAP, _TOKEN_CACHE_MB = 600, 1024
+_MOST_GAP, _TOKEN_SHARE, _MOST_TOKEN_MB = 600, 0.125, 1024
 
 
 def fit_automatically(
@@ -71,7 +71,8 @@ def fit_automatically(
         max(_pixels(train, scaling), len(train.coco.images) * math.prod(crop)) / step_pixels
     )
     # With --epochs, the user has chosen how much is to be seen, and time is no object.
-    repeats = is_frozen and not (on_gpu or options.epochs)
+    # A pool's images may have left the cache by the time that their crops are shown again.
+    repeats = is_frozen and not (on_gpu or options.epochs or "pool" in cfg.train_dataloader.sampler)
     if repeats:
         _repeat_views(cfg, crop)
     # Testing a pixel takes this share of the time that training on one does.
@@ -140,14 +141,22 @@ def _fit_machine(cfg: Config, batch: int) -> None:
     # A CPU's cores are needed for the model, and a crop of a cached image costs little.
     cores = len(os.sched_getaffinity(0))
     workers = min(cores // max(torch.cuda.device_count(), 1), 8) if on_gpu else cores // 8
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    sharers = max(workers, 1) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     cfg.train_dataloader.batch_size = batch
     cfg.train_cfg.freeze_norms = batch <= 2
-    room = int(_CACHE_SHARE * memory / sharers) >> 20
+    room = _memory_mb(_CACHE_SHARE / max(workers, 1))
     cfg.train_dataloader.dataset.cache_mb = min(room, _MOST_CACHE_MB)
     for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
         loader.update(num_workers=workers, persistent_workers=workers > 0)
+
+
+def _memory_mb(share: float) -> int:
+    """Return this process's part of a share of the machine's memory."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return int(share * memory / int(os.environ.get("LOCAL_WORLD_SIZE", 1))) >> 20
+
+
+def _token_cache_mb() -> int:
+    return min(_memory_mb(_TOKEN_SHARE), _MOST_TOKEN_MB)
 
 
 def _pool_images(
@@ -173,7 +182,7 @@ def _pool_images(
 def _repeat_views(cfg: Config, crop: tuple[int, int]) -> None:
     """Show each crop again as late as the cache of its tokens allows."""
     token_bytes = 2 * cfg.model.neck.pyramid.in_channels[1]
-    capacity = (_TOKEN_CACHE_MB << 20) // (math.prod(crop) // 16**2 * token_bytes)
+    capacity = (_token_cache_mb() << 20) // (math.prod(crop) // 16**2 * token_bytes)
     _use_repeats(cfg, _REPEATS, min(capacity // (_REPEATS + 1), _MOST_GAP))
 
 
@@ -181,7 +190,7 @@ def _use_repeats(cfg: Config, repeats: int, gap: int) -> None:
     cfg.train_dataloader.batch_sampler = ConfigDict(
         type="RepeatedViewSampler", repeats=repeats, gap=gap
     )
-    cfg.model.backbone.update(cache_mb=_TOKEN_CACHE_MB, dropout=_TOKEN_DROPOUT)
+    cfg.model.backbone.update(cache_mb=_token_cache_mb(), dropout=_TOKEN_DROPOUT)
 
 
 def _choose_length(

@@ -96,6 +96,7 @@ def test_a_narrower_convolution_without_a_bias_is_tiled_in_training():
     image = torch.randn(2, 64, 61, 67, requires_grad=True)
     tiled, plain = conv(image), nn.functional.conv2d(image, conv.weight, padding=1)
     assert type(tiled.grad_fn) is not type(plain.grad_fn)
+    tiled, plain = tiled.mul_(2), 2 * plain  # An activation may work in place.
     upstream, inputs = torch.randn_like(plain), [image, conv.weight]
     ours, theirs = ([y, *torch.autograd.grad(y, inputs, upstream)] for y in (tiled, plain))
     for own, expected in zip(ours, theirs, strict=True):

@@ -22,7 +22,7 @@ _CHUNK = 256
 _MIN_CHANNELS = 128
 # The direct gradient of the weight is slow, so a large map is trained faster with half as many.
 _TRAINED_SHARE = 0.5
-# On a smaller input, so does transforming the kernel.
+# On a smaller input, transforming the kernel costs what the products save.
 _MIN_VALUES = 500_000
 
 
@@ -42,7 +42,7 @@ class TiledConv2d(nn.Conv2d):
             return super().forward(x)
         grid = CellGrid.of([x], ((1, 1),))
         rows = convolve_tiles(self, x.permute(0, 2, 3, 1).flatten(0, 2), cover(grid, len(x)))
-        return grid.unflatten(rows)[0]
+        return rows.view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
 
     @classmethod
     def can_replace(cls, conv: nn.Module) -> bool:
