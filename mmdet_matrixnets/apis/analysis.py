@@ -69,8 +69,7 @@ def analyze(
 
     if config is None:
         options = TrainingOptions(data=data, scale=scale)
-        splits = [split, folder.find("val") or split]
-        automatic, model = choose_model(None, options, splits, None, data)
+        automatic, model = choose_model(None, options, [split], None, data)
         reasons = [f"  Model: {model}.", *fit_automatically(automatic, split, split, options, None)]
         if not any(map(os.path.isfile, split.image_paths())):
             reasons.append("  The images are absent, so they were taken to be in colour.")
