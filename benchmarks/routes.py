@@ -73,7 +73,9 @@ def row(model: nn.Module, ours: Call, unfolded: Call | None, args: argparse.Name
         calls["compiled"], began = compiled(model, plain), time.perf_counter()
         calls["compiled"]()
         compiling = [f"{time.perf_counter() - began:.0f} s"]
-    own, *others = timing.compare(calls, args.device).values()
+    # A call is slower after one of another route, so each is made twice, and the second counts.
+    twice = {f"{name} {turn}": call for name, call in calls.items() for turn in (1, 2)}
+    own, *others = list(timing.compare(twice, args.device).values())[1::2]
     ratios = (timing.speedup(other, own, 2) if other else "" for other in others)
     return [timing.milliseconds(own), *ratios, *compiling]
 
