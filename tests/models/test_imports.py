@@ -49,4 +49,5 @@ def test_models_import_only_what_lies_below_them():
             if isinstance(node, ast.ImportFrom) and node.level == depth:
                 names = [node.module] if node.module else [alias.name for alias in node.names]
                 used.update(name.partition(".")[0] for name in names)
-    assert {"ops"} <= used <= {"config", "compat", "ops", "matrix", "uploads", "errors"}
+    below = {"config", "compat", "ops", "matrix", "caching", "uploads", "errors"}
+    assert {"ops"} <= used <= below
