@@ -92,10 +92,10 @@ class CocoFileDataset(CocoDataset):
         return self._cached(np.random.randint(len(self)))
 
     def _cached(self, idx: int) -> dict:
-        load = Compose(self.pipeline.transforms[: self._cached_steps])
-        return self._cache.get(
-            idx, lambda: load(self.get_data_info(idx)), lambda data: data["img"].nbytes
-        )
+        def load() -> dict:
+            return Compose(self.pipeline.transforms[: self._cached_steps])(self.get_data_info(idx))
+
+        return self._cache.get(idx, load, lambda data: data["img"].nbytes)
 
     @without_collection()
     def full_init(self) -> None:

@@ -102,4 +102,6 @@ class _Batch:
         for index in self._indices:
             if isinstance(index, View):
                 seed_generators(*self._key[:2], index.number, 2)
-            yield index.image if isinstance(index, View) else index
+                yield index.image
+            else:
+                yield index
