@@ -38,6 +38,11 @@ class Boxes:
         return cls(box_sizes(split.coco, scaling), np.array([frames[id_] for id_ in ids]))
 
 
+def count_pixels(split: Split, scaling: Scaling) -> int:
+    """Return how many pixels a split's images have once they are resized."""
+    return sum(math.prod(scaling.size(each["height"], each["width"])) for each in split.coco.images)
+
+
 def choose_scale(
     train: Split, given: float | None, on_gpu: bool, has_tokens: bool
 ) -> tuple[dict, str]:

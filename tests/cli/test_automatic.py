@@ -75,7 +75,7 @@ class TestChoices:
     def test_large_images_that_overflow_the_cache_are_pooled(self, tmp_path, monkeypatch):
         images = [((3000, 4000), [(10, 10)])]
         assert "pool" not in planned(tmp_path, images).train_dataloader.sampler
-        monkeypatch.setattr("mmdet_matrixnets.recipes.automatic._MOST_CACHE_MB", 50)
+        monkeypatch.setattr("mmdet_matrixnets.recipes.machine._MOST_CACHE_MB", 50)
         sampler = planned(tmp_path, images).train_dataloader.sampler
         assert (sampler.type, sampler.pool) == ("PoolSampler", 1)
         assert sampler.visits > 10
