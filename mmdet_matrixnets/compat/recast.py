@@ -6,6 +6,7 @@ models. Replacing such a module would also break the references that its parents
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from torch import nn
 
@@ -15,6 +16,13 @@ def recast(module: nn.Module, subclass: type[nn.Module]) -> None:
     if not issubclass(subclass, type(module)):
         raise TypeError(f"{subclass.__name__} is not a subclass of {type(module).__name__}")
     module.__class__ = subclass
+
+
+def recast_all(model: nn.Module, *subclasses: Any) -> None:
+    """Give each module the first of these subclasses whose ``can_replace`` accepts it."""
+    for subclass in subclasses:
+        for module in filter(subclass.can_replace, model.modules()):
+            recast(module, subclass)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from ..compat.depthwise_conv import DepthwiseConv2d
 from ..compat.fp32_heads import decode_in_fp32
 from ..compat.pointwise_conv import PointwiseConv2d
-from ..compat.recast import recast
+from ..compat.recast import recast_all
 from ..compat.strided_conv import StridedConv2d
 from .layers import TiledConv2d
 
@@ -38,9 +38,7 @@ def prepare_for_inference(model: nn.Module) -> None:
     model.eval()
     decode_in_fp32(model)
     _fold_batch_norms(model)
-    for kind in FAST_CONVS:
-        for conv in filter(kind.can_replace, model.modules()):
-            recast(conv, kind)
+    recast_all(model, *FAST_CONVS)
 
 
 def _fold_batch_norms(model: nn.Module) -> None:

@@ -14,7 +14,7 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ...compat.guards import guard_model
-from ...compat.recast import recast
+from ...compat.recast import recast_all
 from ...compat.recomputed_stage import recompute_first_stage
 from ...errors import InputError
 from ...matrix import MatrixLayout
@@ -103,8 +103,8 @@ class MatrixDetector(_OnMatrix, SingleStageDetector):
         **parts: Any,
     ) -> None:
         super().__init__(layout, recompute_layer1, **parts)
-        for conv in filter(TiledConv2d.can_replace, self.modules() if tiled_convs else ()):
-            recast(conv, TiledConv2d)
+        if tiled_convs:
+            recast_all(self, TiledConv2d)
         if self.flips and not hasattr(self.bbox_head, "candidates"):
             raise InputError(
                 f"model.test_cfg.flip needs a head of this package, not "
