@@ -69,7 +69,8 @@ def analyze(
 
     if config is None:
         options = TrainingOptions(data=data, scale=scale)
-        automatic, model = choose_model(None, options, [split], None, data)
+        splits = [split, *filter(None, [folder.find("val")])]
+        automatic, model = choose_model(None, options, splits, None, data)
         reasons = [f"  Model: {model}.", *fit_automatically(automatic, split, split, options, None)]
         if not any(map(os.path.isfile, split.image_paths())):
             reasons.append("  The images are absent, so they were taken to be in colour.")

@@ -78,3 +78,19 @@ def test_a_slanted_object_is_as_thick_as_its_mask(tmp_path, capsys, area):
     assert "at least 14 pixels thick" in automatic
     assert "images are absent" in automatic
     assert "100% of the boxes are under 8 pixels" in other
+
+
+@pytest.mark.parametrize(("val_has_masks", "choice"), [(True, "with"), (False, "without")])
+def test_masks_are_promised_only_if_training_will_take_them(
+    tmp_path, capsys, val_has_masks, choice
+):
+    for name, has_masks in (("train", True), ("val", val_has_masks)):
+        entry = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 90, 90]}
+        content = {
+            "images": [{"id": 1, "file_name": f"{name}.png", "width": 256, "height": 256}],
+            "categories": [{"id": 1, "name": "wedge"}],
+            "annotations": [entry | {"segmentation": [[0, 0, 90, 0, 0, 90]] * has_masks}],
+        }
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    main(["analyze", str(tmp_path), f"--out={tmp_path / 'out'}"])
+    assert f"; {choice} masks" in capsys.readouterr().out
