@@ -19,7 +19,9 @@ from .geometry import (
     choose_range,
     choose_scale,
     count_pixels,
+    prune_layers,
 )
+from .growth import is_grown
 from .machine import REPEATS, fit_machine, pool_images, repeat_views, use_repeats
 from .options import TrainingOptions
 
@@ -49,6 +51,8 @@ def fit_automatically(
     if own is None:
         settings.base_range = choose_range(boxes.sizes, MatrixLayout.build(settings).base_range)
     layers = choose_layers(boxes.sizes / MatrixLayout.build(settings).base_range[0])
+    if not is_grown(cfg.model):  # A stock head takes boxes by range, which the gaps would not suit.
+        layers = prune_layers(layers, boxes.sizes)
     layout = MatrixLayout(layers + (list(own) if isinstance(own, list) else []))
     pixels = STEP_PIXELS[on_gpu]
     batch = int(
@@ -76,11 +80,10 @@ def fit_automatically(
     if repeats:
         repeat_views(cfg, crop)
     # Testing a pixel takes this share of the time that training on one does.
-    share = 1.15 if repeats else 0.9 if is_frozen else 0.4
+    share = 1.5 if repeats else 0.9 if is_frozen else 0.4
     cfg.train_cfg.val_steps = round(share * count_pixels(val, scaling) / step_pixels)
     length_reason = _choose_length(cfg, steps_per_epoch, options, on_gpu)
     cfg.steps_per_epoch = round(steps_per_epoch, 3)
-    ratio = 2 ** max(abs(row - column) for row, column in layout.layers)
     whole, mirroring = (
         np.mean((boxes.sizes <= crop).all(1)),
         ", never mirrored" * (not options.flip),
@@ -89,9 +92,16 @@ def fit_automatically(
         f"  Scale: {scale_reason}.",
         f"  Crops: {crop[1]} x {crop[0]}, {batch} at a time{mirroring}; {whole:.0%} of boxes fit.",
         *[f"  Repeats: each crop is shown {REPEATS} times, for one pass of DINOv2."] * repeats,
-        f"  Layers: {len(layout)}, with cells of up to {ratio}:1, for these shapes and a margin.",
+        f"  Layers: {_describe(layout)}.",
         f"  Length: {length_reason}; --minutes sets another.",
     ]
+
+
+def _describe(layout: MatrixLayout) -> str:
+    ratio = 2 ** max(abs(row - column) for row, column in layout.layers)
+    if ratio == 1:
+        return f"the diagonal's {len(layout)} alone, as hardly any box is long"
+    return f"{len(layout)}, with cells of up to {ratio}:1, for these shapes and a margin"
 
 
 def _repeat_choices(cfg: Config, earlier: ConfigDict, options: TrainingOptions) -> None:

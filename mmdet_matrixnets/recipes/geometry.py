@@ -21,6 +21,8 @@ STEP_PIXELS = (400_000, 6_000_000)  # On a CPU, and on a GPU.
 _LEAST_SHARE = 0.002
 _LEVELS = 5
 _THIN_SHARE, _EXTREME_RATIO = 0.75, 64
+# Data has long objects if this share of its boxes is above this ratio.
+_LONG_SHARE, _LONG_RATIO = 0.01, 5
 
 
 @dataclass
@@ -125,3 +127,15 @@ def choose_layers(sizes: np.ndarray) -> list[tuple[int, int]]:
         if not any(0 <= row - r <= 1 and 0 <= column - c <= 1 for r, c in chosen):
             chosen.add((row, column))
     return sorted(chosen | {(1, 1), (2, 2), (3, 3)})
+
+
+def prune_layers(layers: list[tuple[int, int]], sizes: np.ndarray) -> list[tuple[int, int]]:
+    """Hand the boxes of layers near the diagonal to the diagonal, which learns them in less time.
+
+    The layers of 2:1 always go, as they have as many cells as the diagonal. Those of up to 8:1 go
+    too if hardly any of the (N, 2) sizes is long. Layers beyond the diagonal's last level stay.
+    """
+    is_long = sizes.max(1) > _LONG_RATIO * sizes.min(1)
+    reach = 1 if is_long.mean() >= _LONG_SHARE else 3
+    gone = {layer for layer in layers if max(layer) <= min(min(layer) + reach, _LEVELS)}
+    return sorted(set(layers) - gone | {(max(layer), max(layer)) for layer in gone})

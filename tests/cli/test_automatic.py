@@ -54,6 +54,15 @@ class TestChoices:
         assert (4, 1) not in cfg.model.layout.layers
         assert cfg.test_dataloader.dataset.pipeline[1] == resize
 
+    @pytest.mark.parametrize(
+        ("rare", "count", "ratios"),
+        [((30, 200), 1, {1}), ((30, 200), 9, {1, 4, 8}), ((12, 900), 1, {1, 16, 32})],
+    )
+    def test_only_long_boxes_get_layers_off_the_diagonal(self, tmp_path, rare, count, ratios):
+        images = [((256, 1024), [(40, 40), (40, 90), (90, 40)] * 80 + [rare] * count)]
+        layers = planned(tmp_path, images, scale=1).model.layout.layers
+        assert {2 ** abs(row - column) for row, column in layers} == ratios
+
     def test_photos_shrink_to_one_size_and_scans_keep_one_scale(self, tmp_path):
         for name, large_box, expected in (
             ("photos", (240, 240), {"type": "ScaleImage", "long_side": 512}),
