@@ -21,6 +21,8 @@ from mmdet_matrixnets.engine import amp
 PRECISIONS = {"fp32": {}, "amp": {"optim_wrapper.loss_scale": 1.0}}
 if torch.cuda.is_available():
     PRECISIONS["fp16"] = PRECISIONS["amp"] | {"optim_wrapper.dtype": "float16"}
+# On a CPU, test_distributed.py covers ranks in fp32.
+IN_RANKS = list(PRECISIONS) if torch.cuda.device_count() > 1 else ["amp"]
 
 
 def run(data, root, name, precision):
@@ -93,7 +95,7 @@ def test_the_automatic_recipe_at_full_width(data, tmp_path, trunk, masks, device
 def test_in_two_ranks(scenes, tmp_path, monkeypatch, device):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     launch("launch.sh", "2", "../tests/cli/test_families.py", str(scenes), str(tmp_path))
-    for case in product(FAMILIES, PRECISIONS if device == "cuda" else ["fp32", "amp"]):
+    for case in product(FAMILIES, IN_RANKS):
         check(tmp_path, *case)
 
 
@@ -102,7 +104,7 @@ if __name__ == "__main__":
     amp.has_fast_amp = lambda device: True
     # One group serves all runs.
     init_dist("pytorch", "nccl") if torch.cuda.is_available() else init_process_group("gloo")
-    for case in product(FAMILIES, PRECISIONS):
+    for case in product(FAMILIES, IN_RANKS):
         run(*map(Path, sys.argv[1:]), *case)
     barrier()
     destroy_process_group()

@@ -33,7 +33,7 @@ def test_a_config_builds_what_its_name_says(path):
         assert f"/{cfg.model.backbone.name}." in cfg.model.backbone.init_cfg.checkpoint
     if layers := re.search(r"_x(\d+)", path):
         assert len(model.layout) == int(layers[1])
-    assert ("MaskEdgeLoss" in cfg.pretty_text) == ("_mel" in path)
+    assert ("MaskEdgeLoss" in str(cfg.model)) == ("_mel" in path)
 
 
 def test_the_index_and_the_readmes_list_every_config():
