@@ -12,6 +12,8 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from ...caching import BoundedCache
+from ...compat.frozen_linear import FrozenLinear
+from ...compat.recast import recast_all
 from ...errors import InputError
 from .timm_backbone import TimmNetwork
 
@@ -53,6 +55,7 @@ class FrozenViTBackbone(BaseModule):
     ) -> None:
         super().__init__()
         self.vit = WindowedViT(name, blocks, window, init_cfg).requires_grad_(False)
+        recast_all(self.vit, FrozenLinear)
         self.detail = MODELS.build(detail)
         self.spread = nn.Conv2d(len(blocks) * self.vit.body.embed_dim, 4 * spread_channels, 1)
         self.dropout = dropout
@@ -127,7 +130,8 @@ def _attend(attention: Any, x: Tensor, hidden: Tensor) -> Tensor:
     parts = attention.qkv(x).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
     query, key, value = parts.unbind(0)
     hidden = hidden.to(query.dtype)
-    if x.is_cpu:  # PyTorch's fused kernel takes more than twice as long there.
+    # On a CPU, PyTorch's fused kernel is the faster one only with AMX. Others take twice as long.
+    if x.is_cpu and not (query.dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()):
         mixed = ((query * attention.scale) @ key.mT).add_(hidden).softmax(-1) @ value
     else:
         mixed = F.scaled_dot_product_attention(query, key, value, hidden)
