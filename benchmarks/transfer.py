@@ -48,7 +48,7 @@ _COMPARED_IMAGES = 8
 _PIXELS, _SCORE = 0.05, 1e-3
 
 
-def stock_config(family: str, backbone: str | None, batch: int) -> Config:
+def stock_config(family: str, backbone: str | None, batch: int, side: int) -> Config:
     """Put a small stock model into the recipe of a grown one."""
     cfg = load_config("mmdet_matrixnets::_base_/grown.py")
     model = load_config(f"mmdet::{_FAMILIES[family]}").model
@@ -60,6 +60,12 @@ def stock_config(family: str, backbone: str | None, batch: int) -> Config:
     cfg.model, cfg.automatic, cfg.fitted = model, False, True
     cfg.optim_wrapper.paramwise_cfg.bypass_duplicate = True  # RTMDet's levels share weights.
     cfg.train_dataloader.dataset.pipeline.insert(-1, ConfigDict(type="ClipToView"))
+    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
+        for step in loader.dataset.pipeline:
+            if step.type == "ScaleImage":
+                step.long_side = side
+            elif step.type == "RandomView":
+                step.size = (side, side)
     workers = min(len(os.sched_getaffinity(0)), 12) if get_device() != "cpu" else 0
     cfg.train_dataloader.batch_size = batch
     for loader in (cfg.train_dataloader, cfg.val_dataloader):
@@ -124,11 +130,13 @@ def main() -> None:
     parser.add_argument("--backbone", help="a file or hf:// name of the stock backbone's weights")
     parser.add_argument("--minutes", type=float, nargs=2, default=(0.9, 0.5), help="for each set")
     parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--side", type=int, default=512, help="of the stock model's images")
     args = parser.parse_args()
     print(f"\nMeasured on {hardware(get_device())}.")
 
     with tempfile.TemporaryDirectory() as folder:
-        work, cfg = Path(folder), stock_config(args.family, args.backbone, args.batch)
+        work = Path(folder)
+        cfg = stock_config(args.family, args.backbone, args.batch, args.side)
         if args.backbone:
             cfg.model.backbone.init_cfg = {"type": "Pretrained", "checkpoint": args.backbone}
         cfg.dump(work / "stock.py")
