@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip -qq --disable-pip-version-check
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc startup -type f ! -name '*.pyc')
 MMDET_FACING := tests/test_config.py tests/checkpoints tests/evaluation tests/datasets/test_transforms.py \
-	tests/ops/test_mmcv*.py $(patsubst %,tests/cli/test_%.py,automatic commands mmdet_tools python_api) \
+	tests/ops/test_mmcv*.py $(patsubst %,tests/cli/test_%.py,automatic commands mmdet_tools) \
 	$(patsubst %,tests/models/test_%.py,against_stock detector mask_edge_loss neck tta xgfl zoo)
 
 .PHONY: setup demo test test-slow test-upstream lint bench gpu-check
