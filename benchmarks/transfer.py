@@ -31,6 +31,7 @@ from mmdet_matrixnets.checkpoints.reading import read_checkpoint, trained_classe
 from mmdet_matrixnets.compat.precision import has_fast_amp
 from mmdet_matrixnets.config import load_config
 from mmdet_matrixnets.matrix import MatrixLayout
+from mmdet_matrixnets.recipes.automatic import find_step, use_resize
 from mmdet_matrixnets.recipes.growth import fit_layers, grown_model
 
 _FAMILIES = {
@@ -60,12 +61,8 @@ def stock_config(family: str, backbone: str | None, batch: int, side: int) -> Co
     cfg.model, cfg.automatic, cfg.fitted = model, False, True
     cfg.optim_wrapper.paramwise_cfg.bypass_duplicate = True  # RTMDet's levels share weights.
     cfg.train_dataloader.dataset.pipeline.insert(-1, ConfigDict(type="ClipToView"))
-    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
-        for step in loader.dataset.pipeline:
-            if step.type == "ScaleImage":
-                step.long_side = side
-            elif step.type == "RandomView":
-                step.size = (side, side)
+    use_resize(cfg, {"type": "ScaleImage", "long_side": side})
+    find_step(cfg.train_dataloader, "RandomView").size = (side, side)
     workers = min(len(os.sched_getaffinity(0)), 12) if get_device() != "cpu" else 0
     cfg.train_dataloader.batch_size = batch
     for loader in (cfg.train_dataloader, cfg.val_dataloader):

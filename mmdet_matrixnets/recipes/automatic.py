@@ -60,8 +60,8 @@ def fit_automatically(
     )
 
     settings.layers = list(layout.layers)
-    _use_resize(cfg, step)
-    view = _step(cfg.train_dataloader, "RandomView")
+    use_resize(cfg, step)
+    view = find_step(cfg.train_dataloader, "RandomView")
     view.size = crop
     # Small images at one scale are often tiles, and the model may later be given the whole.
     if scaling.is_fixed and (np.median(boxes.frames, 0) <= 2 * np.array(crop)).all():
@@ -106,15 +106,17 @@ def _describe(layout: MatrixLayout) -> str:
 
 def _repeat_choices(cfg: Config, earlier: ConfigDict, options: TrainingOptions) -> None:
     """Take a resumed run's choices from its checkpoint. Only values are copied, never types."""
-    resize, view = (_step(earlier.train_dataloader, kind) for kind in ("ScaleImage", "RandomView"))
+    resize, view = (
+        find_step(earlier.train_dataloader, kind) for kind in ("ScaleImage", "RandomView")
+    )
     if options.scale not in (None, earlier.get("image_scale")) or (
         not options.flip and view.get("flip") != 0
     ):
         raise InputError(
             "--scale and --no-flip cannot change in the middle of a run; leave them out"
         )
-    _use_resize(cfg, resize)
-    _step(cfg.train_dataloader, "RandomView").update(view)
+    use_resize(cfg, resize)
+    find_step(cfg.train_dataloader, "RandomView").update(view)
     fit_machine(cfg, earlier.train_dataloader.batch_size)
     order = earlier.train_dataloader.get("sampler", {})
     if "pool" in order:
@@ -129,16 +131,18 @@ def _repeat_choices(cfg: Config, earlier: ConfigDict, options: TrainingOptions) 
     cfg.merge_from_dict({k: earlier[k] for k in ("image_scale", "steps_per_epoch") if k in earlier})
 
 
-def _step(loader: ConfigDict, kind: str) -> ConfigDict:
+def find_step(loader: ConfigDict, kind: str) -> ConfigDict:
+    """Return the first transform of this type in a loader's pipeline."""
     for step in loader.dataset.pipeline:
         if step["type"] == kind:
             return step
     raise InputError(f"the automatic recipe needs {kind} in the pipeline; else set automatic=False")
 
 
-def _use_resize(cfg: Config, resize: dict) -> None:
+def use_resize(cfg: Config, resize: dict) -> None:
+    """Make this the ``ScaleImage`` step of training, validation and testing."""
     for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
-        step = _step(loader, "ScaleImage")
+        step = find_step(loader, "ScaleImage")
         step.clear()
         step.update(resize)
 
