@@ -130,8 +130,8 @@ def _attend(attention: Any, x: Tensor, hidden: Tensor) -> Tensor:
     parts = attention.qkv(x).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
     query, key, value = parts.unbind(0)
     hidden = hidden.to(query.dtype)
-    # On a CPU, PyTorch's fused kernel is the faster one only with AMX. Others take twice as long.
-    if x.is_cpu and not (query.dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()):
+    # In bfloat16 on a CPU without AMX, PyTorch's fused kernel takes twice as long.
+    if x.is_cpu and query.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported():
         mixed = ((query * attention.scale) @ key.mT).add_(hidden).softmax(-1) @ value
     else:
         mixed = F.scaled_dot_product_attention(query, key, value, hidden)
