@@ -136,6 +136,20 @@ def test_a_transformer_sees_each_window_alone_and_no_padding():
     assert_close(padded[:, :, :6, :12], tokens, atol=1e-4, rtol=1e-4)
 
 
+def test_a_transformer_in_bfloat16_attends_as_timms_does():
+    detail = {"type": "TimmBackbone", "name": "test_resnet", "strides": [8]}
+    cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": [1], "window": 64}
+    vit, images = MODELS.build(cfg | {"detail": detail}).eval().vit, torch.randn(2, 3, 64, 64)
+    for block in vit.body.blocks:  # Random weights would attend to all tokens alike.
+        block.attn.qkv.weight.mul_(8)
+    (expected,) = vit.body.forward_intermediates(images, [1], norm=True, intermediates_only=True)
+    top = images[:, :, :32]
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        whole, padded = vit(images), vit(torch.nn.functional.pad(top, (0, 0, 0, 32)))
+    assert_close(whole.float(), expected, atol=0.1, rtol=0)
+    assert_close(padded[:, :, :2].float(), vit(top), atol=0.1, rtol=0)
+
+
 def test_cached_tokens_are_those_of_their_own_crop():
     detail = {"type": "TimmBackbone", "name": "test_resnet", "strides": [8]}
     cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": [3], "window": 64}
