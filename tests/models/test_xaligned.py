@@ -121,10 +121,14 @@ def test_a_timm_network_loads_its_weights_and_gives_the_strides_asked_for(tmp_pa
         MODELS.build(cfg | {"name": "hf-hub:owner/resnet18"})
 
 
-def test_a_transformer_sees_each_window_alone_and_no_padding():
+def tiny_transformer(blocks, **options):
     detail = {"type": "TimmBackbone", "name": "test_resnet", "strides": [8]}
-    cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": [1, 3], "window": 64}
-    backbone, images = MODELS.build(cfg | {"detail": detail}).eval(), torch.randn(2, 3, 96, 192)
+    cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": blocks, "window": 64}
+    return MODELS.build(cfg | {"detail": detail, **options})
+
+
+def test_a_transformer_sees_each_window_alone_and_no_padding():
+    backbone, images = tiny_transformer([1, 3]).eval(), torch.randn(2, 3, 96, 192)
     fine, tokens, coarse = backbone(images)
     assert [x.shape[2:] for x in (fine, tokens, coarse)] == [(12, 24), (6, 12), (3, 6)]
     window = images[:, :, :64, 128:]
@@ -137,9 +141,7 @@ def test_a_transformer_sees_each_window_alone_and_no_padding():
 
 
 def test_a_transformer_in_bfloat16_attends_as_timms_does():
-    detail = {"type": "TimmBackbone", "name": "test_resnet", "strides": [8]}
-    cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": [1], "window": 64}
-    vit, images = MODELS.build(cfg | {"detail": detail}).eval().vit, torch.randn(2, 3, 64, 64)
+    vit, images = tiny_transformer([1]).eval().vit, torch.randn(2, 3, 64, 64)
     for block in vit.body.blocks:  # Random weights would attend to all tokens alike.
         block.attn.qkv.weight.mul_(8)
     (expected,) = vit.body.forward_intermediates(images, [1], norm=True, intermediates_only=True)
@@ -151,9 +153,7 @@ def test_a_transformer_in_bfloat16_attends_as_timms_does():
 
 
 def test_cached_tokens_are_those_of_their_own_crop():
-    detail = {"type": "TimmBackbone", "name": "test_resnet", "strides": [8]}
-    cfg = {"type": "FrozenViTBackbone", "name": "test_vit", "blocks": [3], "window": 64}
-    backbone = MODELS.build(cfg | {"detail": detail, "cache_mb": 1})
+    backbone = tiny_transformer([3], cache_mb=1)
     crops = torch.randn(3, 3, 64, 64)
     expected = backbone.vit.body.forward_intermediates(
         crops, [3], norm=True, intermediates_only=True
