@@ -3,6 +3,12 @@ PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip -qq --disable-pip-version-check
+# uv unpacks PyTorch several times as fast as pip, but it does not read pip's settings.
+ifdef USE_UV
+INSTALL := $(PIP) install uv==0.14.1 && $(BIN)/uv pip install --quiet --python $(BIN)/python
+else
+INSTALL := $(PIP) install
+endif
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc startup -type f ! -name '*.pyc')
 MMDET_FACING := tests/test_config.py tests/checkpoints tests/evaluation tests/datasets/test_transforms.py \
@@ -22,7 +28,7 @@ $(VENV)/.dependencies: requirements/lock.txt
 		{ echo "The C++ compiler $(CXX) was not found: install it, or name another in CXX"; exit 1; }
 	@echo "Installing PyTorch and MMDetection into $(VENV); this takes a few minutes."
 	@$(PYTHON) -m venv $(VENV)
-	@$(PIP) install --no-deps -r requirements/lock.txt
+	@$(INSTALL) --no-deps -r requirements/lock.txt
 	@touch $@
 
 $(VENV)/.package: $(VENV)/.dependencies $(BUILD_INPUTS)

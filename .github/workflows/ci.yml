@@ -19,6 +19,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version-file: .python-version
-          cache: pip
-          cache-dependency-path: requirements/*.txt
       - run: .ci/run

@@ -173,9 +173,11 @@ def test_int8_prints_the_ap_that_its_file_has(trained, scenes, tmp_path, capsys,
 
 
 def test_a_graph_that_loses_too_much_in_int8_is_refused(exported, trained, monkeypatch):
-    monkeypatch.setattr(quantization, "_SPARED", [0.9])
+    spared = []
+    monkeypatch.setattr(quantization, "in_8_bits", lambda model, _, n: spared.append(n) or model)
+    monkeypatch.setattr(quantization, "_SPARED", [0, 1])
     monkeypatch.setattr(quantization, "MAX_LOSS", -100)
+    model = onnx.load(exported)
     with pytest.raises(InputError, match="no file was written"):
-        quantization.quantize(
-            onnx.load(exported), *training_and_validation(trained / "best.pth", None)
-        )
+        quantization.quantize(model, *training_and_validation(trained / "best.pth", None))
+    assert spared == [0, sum(node.op_type == "Conv" for node in model.graph.node)]

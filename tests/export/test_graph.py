@@ -131,7 +131,7 @@ def assert_keeps_the_rules_of_tensorrt(path, picture=PICTURE):
     "name", [*FAMILIES, ALIGNED, RTMDET, AUTHORS, STOCK_RETINANET, STOCK_MASK_RCNN]
 )
 def test_a_batch_of_fixed_size_changes_no_detection(name, tmp_path):
-    options = FEW_LAYERS if name in (*FAMILIES[1:], RTMDET, AUTHORS) else {}
+    options = FEW_LAYERS if name in (*FAMILIES, RTMDET, AUTHORS) else {}
     detector, path = detector_of(name, tmp_path, options), tmp_path / "model.onnx"
     export_onnx(detector, path, (201, 140), batch=2)
     pictures = [PICTURE, PICTURE[::-1, :170], PICTURE[:, 100:]]
