@@ -40,14 +40,14 @@ def run(tmp_path_factory):
 
 
 def test_bars_come_out_whole_in_an_image_sixty_times_as_large(run, tmp_path):
-    assert run.metrics["coco/bbox_mAP_50"] > 0.5
+    assert run.metrics["coco/bbox_mAP_50"] > 0.7
     rng = np.random.default_rng(1)
     write_generated(tmp_path, {"val": 1}, ["bar"], lambda _: draw_bars(rng, 1920, 2560))
-    assert evaluate(run.best, data=tmp_path, work_dir=tmp_path / "test")["coco/bbox_mAP_50"] > 0.5
+    assert evaluate(run.best, data=tmp_path, work_dir=tmp_path / "test")["coco/bbox_mAP_50"] > 0.7
 
     image, objects = draw_bars(rng, 1920, 2560)
     cv2.imwrite(str(tmp_path / "large.png"), image)
     found = Detector(run.best)(tmp_path / "large.png")
     truth = torch.tensor([box for _, box in objects]).view(-1, 2, 2).cumsum(1).view(-1, 4)
     assert (box_iou(truth, torch.from_numpy(found.boxes)).amax(1) > 0.5).float().mean() > 0.5
-    assert len(found) < 2 * len(truth)
+    assert len(found) < 1.5 * len(truth)
